@@ -1,0 +1,75 @@
+"""Optimal policies of discounted Markov decision processes from a simulator, with a certificate.
+
+Start from `Simulator` and `learn`, or from `Model` and `solve`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dualmdp import problems
+    from dualmdp.api.check import check
+    from dualmdp.api.duality import action_gap, duality_gap
+    from dualmdp.api.evaluate import evaluate
+    from dualmdp.api.learn import learn
+    from dualmdp.api.model import Model
+    from dualmdp.api.result import Result
+    from dualmdp.api.simulator import Simulator
+    from dualmdp.api.solve import solve
+    from dualmdp.core.errors import DualMDPError, InputError, SimulatorError
+    from dualmdp.core.solution import Certificate, Round, Status
+    from dualmdp.core.views import Policy
+    from dualmdp.sampling.trial import Diagnosis
+
+# Names load on first use, so that `dualmdp --help` does not wait for Numba.
+_HOMES = {
+    "api.check": ["check"],
+    "api.duality": ["action_gap", "duality_gap"],
+    "api.evaluate": ["evaluate"],
+    "api.learn": ["learn"],
+    "api.model": ["Model"],
+    "api.result": ["Result"],
+    "api.simulator": ["Simulator"],
+    "api.solve": ["solve"],
+    "core.errors": ["DualMDPError", "InputError", "SimulatorError"],
+    "core.solution": ["Certificate", "Round", "Status"],
+    "core.views": ["Policy"],
+    "sampling.trial": ["Diagnosis"],
+}
+
+__all__ = [
+    "Certificate",
+    "Diagnosis",
+    "DualMDPError",
+    "InputError",
+    "Model",
+    "Policy",
+    "Result",
+    "Round",
+    "Simulator",
+    "SimulatorError",
+    "Status",
+    "action_gap",
+    "check",
+    "duality_gap",
+    "evaluate",
+    "learn",
+    "problems",
+    "solve",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "problems":
+        return import_module("dualmdp.problems")
+    if name == "__version__":
+        return import_module("importlib.metadata").version("dualmdp")
+    for home, names in _HOMES.items():
+        if name in names:
+            globals()[name] = getattr(import_module(f"dualmdp.{home}"), name)
+            return globals()[name]
+    raise AttributeError(f"module 'dualmdp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

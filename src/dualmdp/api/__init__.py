@@ -1,0 +1,1 @@
+"""The public classes and verbs: the only place where the other folders meet."""

@@ -1,0 +1,30 @@
+"""A quick trial of a simulator."""
+
+import warnings
+
+from dualmdp.api.simulator import Simulator
+from dualmdp.core.errors import InputError, show
+from dualmdp.sampling.bits import Noise
+from dualmdp.sampling.trial import Diagnosis, trial
+
+
+def check(simulator: Simulator) -> Diagnosis:
+    """Try a simulator for a few seconds at most, and name what is wrong with it.
+
+    It finds a step that raises, returns the wrong shape, NaN, an unknown state or a reward out of
+    range, keeps hidden state, or ignores `rng`. Problems are also issued as a warning, so that a
+    script cannot miss them.
+
+    Examples
+    --------
+    >>> from dualmdp import problems
+    >>> check(problems.forest().simulator)
+    No problem found in 60 calls.
+    """
+    if not isinstance(simulator, Simulator):
+        raise InputError(f"check takes a Simulator, not {show(simulator)}")
+    goal = simulator._goal(0, None, None)
+    diagnosis = trial(simulator._source(goal, lambda pairs: Noise(0, inverted=True)), goal)
+    if not diagnosis.ok:
+        warnings.warn(repr(diagnosis), stacklevel=2)
+    return diagnosis

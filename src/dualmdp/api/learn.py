@@ -1,0 +1,160 @@
+"""Learning from a simulator."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dualmdp.api.result import Result
+from dualmdp.api.simulator import Simulator
+from dualmdp.core.errors import DualMDPError, InputError, show
+from dualmdp.core.goal import signed_range
+from dualmdp.core.policies import GivenPolicy
+from dualmdp.core.solution import Outcome, Status
+from dualmdp.driver.loop import drive
+from dualmdp.driver.run import Run, noise_for
+from dualmdp.driver.settings import COUNTING_METHODS, Settings, settings
+from dualmdp.report.progress import progress_bar
+from dualmdp.sampling.bits import Noise
+
+
+def learn(
+    simulator: Simulator,
+    *,
+    discount: float,
+    budget: int | None = None,
+    tolerance: float | None = None,
+    time_limit: float | None = None,
+    confidence: float = 0.95,
+    guarantee: str | None = "asymptotic",
+    method: str = "guided",
+    noise: str = "structured",
+    reward_range: tuple[float, float] | None = None,
+    start: Any = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Find the best policy of a simulator, and bound how far from optimal it is.
+
+    Parameters
+    ----------
+    simulator : Simulator
+    discount : float
+        At least 0 and below 1.
+    budget : int, optional
+        A hard cap on calls of the step. The default is 256 for each pair, and at least 100,000.
+        With a tolerance or a time limit it is 16,384 for each pair, and at least 20 million.
+    tolerance : float, optional
+        Stop as soon as regret is certified to be at most this. 0 asks for proof of the optimal
+        action in every state. It needs `reward_range`.
+    time_limit : float, optional
+        Seconds after which no more calls are started.
+    confidence : float
+        The probability with which the certificate holds.
+    guarantee : {"asymptotic", "rigorous", None}
+        None skips the certificate, and gets a better policy from a fixed budget.
+    method : {"guided", "uniform", "spd", "spd-printed"}
+        "uniform" samples all pairs alike. "spd" is Wang and Chen's algorithm, and "spd-printed"
+        the same with the dual radius as their paper prints it. Those two give no certificate.
+    noise : {"structured", "independent"}
+        Structured noise gives each call the same distribution, with far less error in the mean.
+    reward_range, start : optional
+        Override the simulator's.
+    seed : int, optional
+        The same seed gives the same result. Without one, ``result.seed`` has the one drawn.
+    progress : bool, optional
+        Show a bar on standard error. The default is to do so on a terminal.
+
+    Returns
+    -------
+    Result
+        After Ctrl-C, the result so far, with the status "interrupted".
+
+    Raises
+    ------
+    InputError, SimulatorError
+        If samples had been taken, the error's ``result`` holds what they show.
+
+    Examples
+    --------
+    >>> from dualmdp import problems
+    >>> result = learn(problems.forest().simulator, discount=0.9, tolerance=0.1, seed=0)
+    >>> result.status, result.policy[2]
+    (<Status.CERTIFIED: 'certified'>, 'wait')
+    """
+    if not isinstance(simulator, Simulator):
+        raise InputError(
+            f"learn takes a Simulator, not {show(simulator)}; wrap a step function in Simulator(), "
+            "take a ready problem's .simulator, or call solve on a Model"
+        )
+    checked = settings(
+        simulator._goal(discount, start, reward_range),
+        method=method,
+        guarantee=guarantee,
+        noise=noise,
+        budget=budget,
+        tolerance=tolerance,
+        time_limit=time_limit,
+        confidence=confidence,
+        seed=seed,
+    )
+    return sample(simulator, checked, progress)
+
+
+def sample(
+    simulator: Simulator,
+    checked: Settings,
+    progress: bool | None,
+    policy: Any = None,
+    noise: Callable[[int], Noise] | None = None,
+) -> Result:
+    """Run to the end: to learn or, given a `policy`, to evaluate it."""
+    noise = noise or partial(noise_for, checked, simulator._structured)
+    source = simulator._source(checked.goal, noise)
+    given = None if policy is None else GivenPolicy(policy, source.space)
+    run = Run(checked, source.space, source.noise, given.matrix if given else None)
+    try:
+        with progress_bar(progress) as update:
+            status = drive(run, source, lambda: update(run.calls, run.budget, run.regret))
+    except DualMDPError as error:
+        if not (given and given.failed):
+            error.result = _result(run, Status.INTERRUPTED)
+        raise
+    result = _result(run, status)
+    if result is None:
+        raise KeyboardInterrupt
+    return result
+
+
+def _result(run: Run, status: Status | None) -> Result | None:
+    outcome = run.outcome(status)
+    if outcome is None:
+        return None
+    goal, seed = run.settings.goal, run.settings.seed
+    return Result.of(outcome, run.space, goal, seed, _notes(run, outcome))
+
+
+def _notes(run: Run, outcome: Outcome) -> list[str]:
+    goal, notes = run.settings.goal, []
+    if run.settings.method not in COUNTING_METHODS:
+        notes.append(
+            f"There is no certificate, because method {run.settings.method!r} keeps no counts."
+        )
+    elif goal.reward_range is None:
+        notes.append(
+            "There is no certificate. To get one, give reward_range=(lowest, highest): "
+            "the limits of the number that step returns."
+        )
+    elif outcome.reward_range and len(goal.outside_range(np.array(outcome.reward_range))):
+        low, high = signed_range(outcome.reward_range, goal.minimize)
+        notes.append(
+            f"step returned numbers outside reward_range, so it was widened to ({low:.6g}, "
+            f"{high:.6g}). The certificate assumes that nothing lies beyond that."
+        )
+    if outcome.status == Status.BUDGET_EXHAUSTED:
+        limit = "budget" if run.calls >= run.budget else "time_limit"
+        notes.append(f"To reach the tolerance of {run.settings.tolerance:g}, raise {limit}.")
+        if run.settings.tolerance == 0:
+            notes.append("No amount of sampling separates two actions that are exactly tied.")
+    return notes

@@ -1,0 +1,174 @@
+"""A problem whose probabilities are known."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dualmdp.api.simulator import Simulator
+from dualmdp.core import checks
+from dualmdp.core.arrays import Floats, Ints, Sparse
+from dualmdp.core.errors import InputError
+from dualmdp.core.goal import Goal, signed_range
+from dualmdp.core.tables import Rows, tabulate
+from dualmdp.io import arrays
+from dualmdp.sampling.atlas import Atlas
+from dualmdp.sampling.table import Table, TableSource
+
+
+class Model:
+    """A decision problem with known probabilities. Make one with a ``from_`` method.
+
+    Each takes `start` and `terminal` as `Simulator` does. Probabilities that sum to within 1e-4
+    of 1 are renormalised, and any others are refused.
+
+    Examples
+    --------
+    >>> P = [[[0.5, 0.5], [0.8, 0.2]], [[0.0, 1.0], [0.1, 0.9]]]
+    >>> Model.from_arrays(P, rewards=[[5, 10], [-1, 2]], axes="asn")
+    <Model with 2 states and 4 pairs>
+    """
+
+    def __init__(self, rows: Rows, minimize: bool, start: Any = None, terminal: Any = None) -> None:
+        self._tables = tabulate(rows, minimize, terminal)
+        self.minimize, self.start = minimize, start
+        if start is not None:
+            self._tables.space.distribution(start)
+
+    @classmethod
+    def from_arrays(
+        cls,
+        P: Any,
+        *,
+        rewards: Any = None,
+        costs: Any = None,
+        axes: str | None = None,
+        states: Any = None,
+        actions: Any = None,
+        start: Any = None,
+        terminal: Any = None,
+    ) -> "Model":
+        """A model from a three-way array, or from a list with a sparse matrix for each action.
+
+        Parameters
+        ----------
+        P : array or list of sparse matrices
+        rewards, costs : array
+            Give one. Its shape is (states, actions), (states,) or that of `P`. A reward of
+            ``-inf``, or a cost of ``+inf``, marks an action as unavailable.
+        axes : {"asn", "san"}, optional
+            ``P[action, state, next]`` as in pymdptoolbox, or ``P[state, action, next]`` as in
+            QuantEcon. Needed only when there are as many actions as states.
+        states, actions : sequence, optional
+            Labels. The default is 0, 1, 2, ...
+        """
+        numbers, name = _objective(rewards, costs)
+        rows = arrays.rows_of_arrays(P, numbers, name, axes, states, actions)
+        return cls(rows, name == "costs", start, terminal)
+
+    @classmethod
+    def from_pairs(
+        cls,
+        state_index: Any,
+        action_index: Any,
+        P: Any,
+        *,
+        rewards: Any = None,
+        costs: Any = None,
+        states: Any = None,
+        actions: Any = None,
+        start: Any = None,
+        terminal: Any = None,
+    ) -> "Model":
+        """A model from one row for each feasible pair, in any order.
+
+        Parameters
+        ----------
+        state_index, action_index : (pairs,) arrays of integers
+        P : (pairs, states) sparse matrix or array
+        rewards, costs : (pairs,) array
+            Give one.
+        states, actions : sequence, optional
+            Labels for the indices.
+        """
+        numbers, name = _objective(rewards, costs)
+        rows = arrays.rows_of_pairs(state_index, action_index, P, numbers, name, states, actions)
+        return cls(rows, name == "costs", start, terminal)
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        outcomes: Callable[[Any, Any], Any],
+        *,
+        states: Any,
+        actions: Any,
+        start: Any = None,
+        terminal: Any = None,
+        minimize: bool = False,
+    ) -> "Model":
+        """A model from a function that lists what can follow a state and an action.
+
+        ``outcomes(state, action)`` yields ``(probability, next_state, reward)``, with `done` as an
+        optional fourth item. The other parameters are those of `Simulator`.
+        """
+        if states is None:
+            raise InputError("states is None; a model needs them listed")
+        space = Atlas(states, actions, terminal, start).space()
+        ends = list(space.states_at(np.flatnonzero(np.diff(space.first_pair) == 0)))
+        rows = arrays.rows_of_outcomes(outcomes, space)
+        return cls(rows, checks.flag("minimize", minimize), start, ends or None)
+
+    @property
+    def states(self) -> Sequence[Hashable]:
+        return self._tables.space.states
+
+    @property
+    def actions(self) -> Sequence[Hashable]:
+        """Every action that some state has."""
+        return self._tables.space.actions
+
+    def to_pairs(self) -> tuple[Ints, Ints, Sparse, Floats]:
+        """Copies of ``state_index, action_index, P`` and the mean rewards or costs.
+
+        What a row of `P` lacks of 1 is the probability that the run ends.
+        """
+        mdp = self._tables.mdp
+        numbers = -mdp.reward if self.minimize else mdp.reward.copy()
+        return (
+            mdp.pair_state.copy(),
+            self._tables.space.pair_action.copy(),
+            mdp.transitions.copy(),
+            numbers,
+        )
+
+    def simulator(self) -> Simulator:
+        """A simulator that samples this model in compiled blocks, with its range of rewards."""
+        space, outcomes = self._tables.space, self._tables.outcomes()
+        table = Table(outcomes, space, self.minimize)
+        extremes = float(outcomes.reward.min()), float(outcomes.reward.max())
+        simulator = Simulator(
+            table.step,
+            states=space,
+            actions=space.actions,
+            start=self.start,
+            minimize=self.minimize,
+            reward_range=signed_range(extremes, self.minimize),
+            can_end=self._tables.mdp.ends,
+        )
+        simulator._make_source = partial(TableSource, table)
+        return simulator
+
+    def __repr__(self) -> str:
+        return f"<Model with {len(self.states):,} states and {self._tables.space.pairs:,} pairs>"
+
+    def _goal(self, discount: Any, start: Any) -> Goal:
+        start = self.start if start is None else start
+        ends = self._tables.mdp.ends
+        return Goal(checks.discount(discount), start, self.minimize, None, ends, discovering=False)
+
+
+def _objective(rewards: Any, costs: Any) -> tuple[Any, str]:
+    if (rewards is None) == (costs is None):
+        raise InputError("give either rewards, to be maximised, or costs, to be minimised")
+    return (rewards, "rewards") if costs is None else (costs, "costs")

@@ -1,0 +1,151 @@
+"""A problem given by a function that samples one transition."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from dualmdp.core import checks
+from dualmdp.core.errors import InputError, show
+from dualmdp.core.goal import Goal, signed_range
+from dualmdp.core.space import is_function
+from dualmdp.sampling import indexed
+from dualmdp.sampling.atlas import Atlas
+from dualmdp.sampling.bits import Noise
+from dualmdp.sampling.plain import PlainSource
+from dualmdp.sampling.source import Source
+
+
+class Simulator:
+    """A decision problem, given by a black box that samples one transition.
+
+    Parameters
+    ----------
+    step : callable
+        ``step(state, action, rng)`` returns ``(next_state, reward)`` or
+        ``(next_state, reward, done)``. `rng` is a `numpy.random.Generator`. The outcome must
+        follow from the three arguments alone.
+    states : collection, optional
+        Any hashable labels. If left out, they are discovered from `start`.
+    actions : collection or callable
+        The same labels in every state, or a function from a state to its labels.
+    start : state or mapping, optional
+        Where regret is measured from: a state, or probabilities. The default is uniform.
+    terminal : collection or callable, optional
+        States in which the run is over. They are worth nothing, and `step` never sees them.
+    minimize : bool
+        Read the number that `step` returns as a cost.
+    reward_range : (float, float), optional
+        The least and the most that this number can be. A certificate needs it.
+    can_end : bool
+        False promises that no outcome, however rare, ends the run. Certificates then need not
+        allow for one, which saves calls.
+    max_states : int
+        Discovery stops with an error past this many states.
+
+    Examples
+    --------
+    >>> def step(stock, order, rng):
+    ...     sold = min(stock + order, rng.poisson(4))
+    ...     return stock + order - sold, 4.0 * sold - order - 0.2 * stock
+    >>> Simulator(step, states=range(21), actions=lambda stock: range(21 - stock))
+    <Simulator with 21 states and 231 pairs>
+    """
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        *,
+        states: Any = None,
+        actions: Any,
+        start: Any = None,
+        terminal: Any = None,
+        minimize: bool = False,
+        reward_range: tuple[float, float] | None = None,
+        can_end: bool = True,
+        max_states: int = 100_000,
+    ) -> None:
+        _check_signature(step)
+        self.step, self.start = step, start
+        self.minimize = checks.flag("minimize", minimize)
+        self.reward_range = checks.reward_range(reward_range)
+        self.can_end = checks.flag("can_end", can_end)
+        if terminal is not None and not can_end:
+            raise InputError("can_end=False contradicts terminal; leave one of them out")
+        self._atlas = Atlas(
+            states, actions, terminal, start, checks.whole("max_states", max_states)
+        )
+        self._make_source: Callable[..., Source] = partial(PlainSource, step, self._atlas)
+        self._structured = True
+
+    @classmethod
+    def compiled(
+        cls, step: Callable[..., Any], *, states: Any, actions: Any, **options: Any
+    ) -> "Simulator":
+        """A simulator whose ``step(state, action, rng)`` is a Numba function on integer indices.
+
+        An index is a position in `states` or `actions`. If `actions` is a function, it gives the
+        indices themselves. The options are those of `Simulator`.
+        """
+        simulator = cls(step, states=states, actions=actions, **options)
+        indices = simulator._action_indices(actions)
+        simulator._make_source = partial(
+            indexed.CompiledSource, indexed.compile_loop(step), indices
+        )
+        return simulator
+
+    @classmethod
+    def batched(
+        cls, step: Callable[..., Any], *, states: Any, actions: Any, **options: Any
+    ) -> "Simulator":
+        """A simulator whose ``step(states, actions, rng)`` takes and returns arrays of indices.
+
+        Its noise is independent: a vector draw has no call boundaries to give it structure.
+        """
+        simulator = cls(step, states=states, actions=actions, **options)
+        simulator._make_source = partial(
+            indexed.BatchedSource, step, simulator._action_indices(actions)
+        )
+        simulator._structured = False
+        return simulator
+
+    def __repr__(self) -> str:
+        if self._atlas.discovering:
+            return f"<Simulator whose states are discovered from {show(self.start)}>"
+        space = self._atlas.space()
+        return f"<Simulator with {len(space.states):,} states and {space.pairs:,} pairs>"
+
+    def _action_indices(self, actions: Any) -> Any:
+        if self._atlas.discovering:
+            raise InputError("a step on indices cannot discover states; give states=range(n)")
+        return indexed.action_indices(self._atlas.space(), is_function(actions))
+
+    def _goal(self, discount: Any, start: Any, reward_range: Any) -> Goal:
+        """The goal of one run. Its arguments override the simulator's."""
+        declared = checks.reward_range(reward_range) or self.reward_range
+        return Goal(
+            checks.discount(discount),
+            self.start if start is None else start,
+            self.minimize,
+            declared and signed_range(declared, self.minimize),
+            self.can_end,
+            self._atlas.discovering,
+        )
+
+    def _source(self, goal: Goal, noise: Callable[[int], Noise]) -> Source:
+        """A source for one run. `noise` takes the number of pairs."""
+        space = self._atlas.space(goal.start)
+        return self._make_source(space, noise(space.pairs), self.minimize)
+
+
+def _check_signature(step: Any) -> None:
+    if not callable(step):
+        raise InputError(f"step is {show(step)}; it must be a function step(state, action, rng)")
+    try:
+        inspect.signature(step, follow_wrapped=False).bind(None, None, None)
+    except TypeError as error:
+        raise InputError(
+            f"step must take the three arguments (state, action, rng): {error}"
+        ) from None
+    except ValueError:
+        pass  # Functions written in C may not tell their signature.

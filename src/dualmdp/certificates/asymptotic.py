@@ -1,0 +1,134 @@
+"""The default certificate: standard errors from replicates, and a guard for what was not seen."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import stdtrit
+
+from dualmdp.certificates.fit import Bound, Fit, urgency
+from dualmdp.certificates.optimism import Balls, optimism
+from dualmdp.certificates.spread import blame, carry, spread
+from dualmdp.core.arrays import Floats
+
+
+def replicates_for(pairs: int) -> int:
+    """More pairs need a higher quantile, at which Student's t with 15 degrees grows steep."""
+    return 16 if pairs <= 10_000 else 32
+
+
+@dataclass(frozen=True)
+class Asymptotic:
+    """Bounds each advantage of the policy from above, then finds the most that they can add up to.
+
+    Attributes
+    ----------
+    risk : float
+        One minus the confidence. Half is for the regret and half for the value interval.
+    exact : bool
+        Shares are for proving every action optimal, and not for lowering the bound.
+    """
+
+    risk: float
+    exact: bool
+    seed: int
+
+    def __call__(self, fit: Fit, look: int) -> Bound:
+        mdp, calls, discount = fit.mdp, fit.estimate.calls, fit.goal.discount
+        rng = np.random.default_rng([self.seed, look])
+        risk_now = self.risk * 10 / ((look + 10) * (look + 11))
+        rivals = max(int((fit.weight < 1).sum()), 1)
+        quantile = _quantile(fit, risk_now / 2 / rivals)
+        deviations = fit.counts.deviations(fit.estimate, discount * fit.value)
+        deviations *= quantile
+        # An outcome of probability m/n stays unseen in n draws with probability exp(−m). These
+        # events are nested in time, so looks need no share of this risk.
+        misses, surely = np.log(2 / self.risk), np.log(2 * mdp.pairs / self.risk)
+        errors = spread(fit, deviations, *_unseen(fit, misses, rng), rng)
+
+        span = fit.limits.ceiling - fit.limits.floor
+        untried = np.where(calls == 0, fit.limits.ceiling - mdp.reward, 0.0)
+
+        def upper_at(scale: float) -> Floats:
+            sampled, worst = scale * errors.sampled, scale * errors.worst
+            return np.minimum(_upper(fit.advantage, sampled, worst, misses, surely), span) + untried
+
+        upper = upper_at(1.0)
+        ending = np.where(calls > 0, fit.estimate.endings / np.maximum(calls, 1), 1.0)
+        radius = np.where(calls > 0, misses / np.maximum(calls, 1), 0.0)
+        balls = Balls(mdp, ending, radius, fit.limits.can_end)
+        beyond = span if fit.goal.discovering else -np.inf
+        best = optimism(balls, upper, discount, beyond)
+        regret = float(np.clip(fit.start @ best.value, 0.0, span))
+
+        def shares() -> Floats:
+            visits = best.visits(discount, fit.start)
+            both = None if self.exact else visits + 0.25 * fit.visits(fit.start, fit.rough)
+            stake = urgency(mdp, upper, upper - upper_at(0.5), both) * (calls > 0)
+            share = blame(fit, errors, stake, surely if self.exact else misses, rng)
+            if not self.exact:
+                moved = discount * (best.future - mdp.transitions @ best.value)
+                share += (visits @ best.policy) * moved / 2
+            return share
+
+        def interval() -> tuple[float, float]:
+            occupancy = fit.visits(fit.start, fit.rough) @ fit.policy
+            sampled = np.linalg.norm(fit.start @ errors.value_deviations)
+            unseen = occupancy * errors.unseen
+            # The value is one statement, so it needs a lower quantile than all the pairs together.
+            half = np.hypot(
+                sampled * _quantile(fit, risk_now / 4) / quantile,
+                np.linalg.norm(unseen) * np.log(8 / self.risk),
+            )
+            # Picking the best of A actions flatters each by no more than its 1/(eA) quantile on
+            # average. Nor by more than the regret bound, which is far less under shared noise.
+            tail = 1 / (np.e * np.diff(mdp.first_pair).max())
+            each = occupancy * np.linalg.norm(deviations, axis=1) * _quantile(fit, tail) / quantile
+            flattery = min(np.hypot(each, unseen * np.log(tail)).sum(), regret) * fit.chosen
+            value = fit.start @ fit.value
+            return value - half - flattery, value + half + occupancy @ untried
+
+        open_pairs = (upper + discount * best.future > 0) & ((fit.weight < 1) | (calls == 0))
+        return Bound(regret, open_pairs, interval, shares)
+
+
+def _upper(
+    advantage: Floats, sampled: Floats, worst: Floats, misses: float, surely: float
+) -> Floats:
+    """What each pair is charged in the bound, given `sampled`, its margin for sampling errors.
+
+    With `surely` draws' worth of an unseen outcome, the margins hold for all pairs together. But
+    the bound is a sum, and needs less: allow m draws' worth, and charge the mean excess over that,
+    ``exp(−m − 1)·worst``, over the risk (Markov's inequality). The best m is `misses` − 1, or as
+    much more as the estimated gap can absorb.
+    """
+    room = np.sqrt(np.maximum(np.minimum(advantage, 0.0) ** 2 - sampled**2, 0.0))
+    absorbed = np.divide(room, worst, out=np.full(len(room), surely), where=room < surely * worst)
+    allowed = np.maximum(absorbed, misses - 1)
+    charged = np.hypot(sampled, allowed * worst) + worst * np.exp(misses - 1 - allowed)
+    margin: Floats = np.minimum(charged, np.hypot(sampled, surely * worst))
+    return advantage + margin
+
+
+def _quantile(fit: Fit, tail: float) -> float:
+    return float(-stdtrit(fit.counts.groups - 1, tail))
+
+
+def _unseen(fit: Fit, misses: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
+    """How far one draw of an outcome not yet seen could raise and lower each pair's mean return."""
+    limits, discount, calls = fit.limits, fit.goal.discount, fit.estimate.calls
+    mass = np.where(calls > 0, 1 / np.maximum(calls, 1), 0.0)
+    worth = fit.advantage + fit.value[fit.mdp.pair_state]
+
+    def moves(lowest: float, highest: float) -> tuple[Floats, Floats]:
+        if limits.can_end:
+            lowest, highest = min(lowest, 0.0), max(highest, 0.0)
+        better = limits.high + discount * min(highest, limits.ceiling) - worth
+        worse = worth - limits.low - discount * max(lowest, limits.floor)
+        return mass * np.maximum(better, 0.0), mass * np.maximum(worse, 0.0)
+
+    if fit.goal.discovering:
+        return moves(limits.floor, limits.ceiling)
+    # A rare move may lead to a state that is worse, or better, than its few samples suggest.
+    first = np.maximum(*moves(fit.value.min(), fit.value.max()))
+    doubt = misses * np.linalg.norm(carry(fit, first, rng)[0], axis=1)
+    return moves((fit.value - doubt).min(), (fit.value + doubt).max())

@@ -1,0 +1,60 @@
+"""Confidence sets for one pair that hold at all sample sizes at once (see docs/guarantees.md)."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import gammaln, xlogy
+
+from dualmdp.certificates.fit import Fit
+from dualmdp.certificates.optimism import Balls
+from dualmdp.core.arrays import Floats, by_group, owners, sparse
+
+_NOVELTY = 0.3
+"""θ: the weight that the predictor gives to an outcome it has not seen."""
+
+_STAKES = 0.9 * 2.0 ** -np.arange(20)
+"""The bets against a mean reward. One of them is within a factor of √2 of the best."""
+
+
+def successor_balls(fit: Fit, risk: Floats) -> Balls:
+    """Balls that each hold the pair's true distribution of successors, but for its `risk`."""
+    matrix, calls, endings = fit.mdp.transitions, fit.estimate.calls, fit.estimate.endings
+    pair = owners(matrix.indptr)
+    seen = np.rint(matrix.data * calls[pair])
+    kinds = np.diff(matrix.indptr) + (endings > 0)
+    repeats = np.maximum(calls - kinds, 1)
+    centre, ending = (seen - 1) / repeats[pair], np.maximum(endings - 1, 0) / repeats
+
+    def term(count: Floats, chance: Floats) -> Floats:
+        return np.asarray(xlogy(count - 1, chance) - gammaln(count))
+
+    total = by_group(np.add, term(seen, centre), matrix.indptr)
+    total += term(np.maximum(endings, 1.0), ending)
+    total += gammaln(calls + _NOVELTY) - gammaln(_NOVELTY) - kinds * np.log(_NOVELTY)
+    radius = np.where(calls > kinds, (total - np.log(risk)) / repeats, np.inf)
+    transitions = sparse(matrix.indptr.copy(), matrix.indices.copy(), centre, fit.mdp.states)
+    transitions.eliminate_zeros()
+    centred = replace(fit.mdp, transitions=transitions, ends=True)
+    return Balls(centred, np.where(calls > kinds, ending, 1.0), radius, fit.limits.can_end)
+
+
+def reward_intervals(fit: Fit, risk: Floats) -> tuple[Floats, Floats]:
+    """Intervals that each hold the pair's true mean reward, but for its `risk`.
+
+    In units of the range, a mean at distance g from the sample mean is ruled out when, for some
+    stake λ, ``λg − ψ(λ)(variance + g²) ≥ log(2·stakes/risk)/n``, with ``ψ(λ) = −log(1 − λ) − λ``.
+    """
+    low, high, calls = fit.limits.low, fit.limits.high, fit.estimate.calls
+    width = (high - low) or 1.0
+    variance = fit.counts.reward_variance() / width**2
+    evidence = np.log(2 * len(_STAKES) / risk) / np.maximum(calls, 1e-9)
+    gap = np.ones(len(calls))
+    for stake in _STAKES:
+        penalty = -np.log1p(-stake) - stake
+        constant = penalty * variance + evidence
+        discriminant = stake**2 - 4 * penalty * constant
+        root = 2 * constant / (stake + np.sqrt(np.maximum(discriminant, 0.0)))
+        # The bet wins more the further off the mean is, so all beyond the first root is ruled out.
+        gap = np.where(discriminant > 0, np.minimum(gap, root), gap)
+    mean = np.clip(fit.mdp.reward, low, high)
+    return np.maximum(mean - gap * width, low), np.minimum(mean + gap * width, high)

@@ -1,0 +1,94 @@
+"""What a certificate is given and what it gives back."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Floats, Sparse, by_group, totals
+from dualmdp.core.counts import Counts, Estimate
+from dualmdp.core.goal import Goal, Limits
+from dualmdp.core.mdp import MDP
+from dualmdp.planning.chain import Chain
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A policy and its value on the estimated model. `chosen` says it was picked on these data."""
+
+    goal: Goal
+    limits: Limits
+    counts: Counts
+    estimate: Estimate
+    policy: Sparse
+    value: Floats
+    chosen: bool
+
+    @property
+    def mdp(self) -> MDP:
+        return self.estimate.mdp
+
+    @cached_property
+    def start(self) -> Floats:
+        return self.counts.space.distribution(self.goal.start)
+
+    @cached_property
+    def chain(self) -> Chain:
+        return Chain.of(self.mdp, self.policy, self.goal.discount)
+
+    @cached_property
+    def weight(self) -> Floats:
+        """The probability with which the policy takes each pair."""
+        return totals(self.policy.indices, self.policy.data, self.mdp.pairs)
+
+    @cached_property
+    def advantage(self) -> Floats:
+        """Estimated advantages. That of a pair which the policy always takes is exactly zero."""
+        advantage = self.mdp.advantage(self.value, self.goal.discount)
+        advantage[self.weight == 1] = 0.0
+        return advantage
+
+    def visits(self, start: Floats, accuracy: float = 1e-12) -> Floats:
+        """Expected discounted visits to each state."""
+        return np.maximum(self.chain.solve(start, transposed=True, accuracy=accuracy), 0.0)
+
+    @property
+    def rough(self) -> float:
+        """An accuracy for solves whose result is itself a margin or a weight."""
+        return 1e-3 * (1 - self.goal.discount)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A certificate in integers, with rewards to be maximised.
+
+    Attributes
+    ----------
+    regret : float
+    open_pairs : (pairs,) array
+        The pairs that may yet be better than the policy's choice.
+    interval : callable
+        Computes the interval for the policy's true value, which only the last look needs.
+    shares : callable
+        Computes, for each pair, how much of the bound would go if it were sampled further.
+    """
+
+    regret: float
+    open_pairs: Bools
+    interval: Callable[[], tuple[float, float]]
+    shares: Callable[[], Floats]
+
+
+def urgency(mdp: MDP, upper: Floats, fall: Floats, visits: Floats | None) -> Floats:
+    """How much the goal gains when a pair's upper advantage drops by `fall`.
+
+    Only a state's largest upper advantage counts in the bound, so its rivals divide the gain.
+    Without `visits` the goal is to close every pair, and each open one counts alike.
+    """
+    excess = np.maximum(upper, 0.0)
+    if visits is None:
+        return (excess > 0).astype(float)
+    total = by_group(np.add, excess, mdp.first_pair)[mdp.pair_state]
+    part = np.divide(excess, total, out=np.zeros_like(excess), where=total > 0)
+    return visits[mdp.pair_state] * part * np.minimum(excess, fall)

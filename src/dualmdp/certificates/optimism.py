@@ -1,0 +1,207 @@
+"""The best value there can be when each pair's transitions lie in a Kullback-Leibler ball."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints, Sparse, sparse, unpack
+from dualmdp.core.jit import kernel
+from dualmdp.core.mdp import MDP
+from dualmdp.planning.chain import Chain, policy_value
+from dualmdp.planning.optimum import optimise
+
+
+@dataclass(frozen=True)
+class Balls:
+    """For each pair, the distributions q with ``KL(centre ‖ q) ≤ radius``.
+
+    They may put mass on any state, on the end of the run if `can_end`, and on states not yet known.
+
+    Attributes
+    ----------
+    centre : MDP
+        Its rewards are not used.
+    ending : (pairs,) array
+        The centre's probability that the run ends.
+    """
+
+    centre: MDP
+    ending: Floats
+    radius: Floats
+    can_end: bool
+
+    def best_future(self, value: Floats, beyond: float, needed: Floats | None = None) -> "Tilt":
+        """Bound ``max q·value`` for each pair, where an unknown state is worth `beyond`.
+
+        Where a cheaper bound is already below `needed`, that one is given.
+        """
+        starts, columns, entries = unpack(self.centre.transitions)
+        pairs, best_state = self.centre.pairs, int(value.argmax())
+        top = max(value[best_state], beyond, 0.0 if self.can_end else -np.inf)
+        bound, tilted = np.empty(pairs), np.zeros(len(entries) + pairs)
+        successors = np.full(len(tilted), best_state, np.int32)
+        _tilt(
+            starts,
+            columns,
+            entries,
+            self.ending,
+            self.radius,
+            value,
+            top,
+            top == value[best_state],
+            np.full(pairs, -np.inf) if needed is None else needed,
+            np.empty((2, np.diff(starts).max(initial=0) + 1)),
+            bound,
+            successors,
+            tilted,
+        )
+        return Tilt(bound, sparse(starts + np.arange(pairs + 1), successors, tilted, len(value)))
+
+
+@dataclass(frozen=True)
+class Tilt:
+    """An upper bound on each pair's expected next value, and transitions that about reach it."""
+
+    bound: Floats
+    transitions: Sparse
+
+
+@dataclass(frozen=True)
+class Optimism:
+    """An upper bound on a value.
+
+    Attributes
+    ----------
+    value : (states,) array
+    future : (pairs,) array
+        An upper bound on each pair's expected next value.
+    model, policy
+        The most favourable model that was found, and the policy on it.
+    """
+
+    value: Floats
+    future: Floats
+    model: MDP
+    policy: Sparse
+
+    def visits(self, discount: float, start: Floats) -> Floats:
+        chain = Chain.of(self.model, self.policy, discount)
+        return np.maximum(chain.solve(start, transposed=True, accuracy=1e-4 * (1 - discount)), 0.0)
+
+
+def optimism(
+    balls: Balls, reward: Floats, discount: float, beyond: float, fixed: Sparse | None = None
+) -> Optimism:
+    """Bound the value of the best policy, or of a fixed one, over all models in the balls.
+
+    Policy iteration runs over the models. Its result is then raised by the Bellman residual over
+    1 − α, which makes it an upper bound however far the iteration got.
+    """
+    model = replace(balls.centre, reward=reward, ends=True)
+    state, first = model.pair_state, None
+    value: Floats = np.zeros(model.states)
+    taken = None if fixed is None else np.bincount(fixed.indices, minlength=model.pairs) > 0
+    for _ in range(30):
+        if fixed is None:
+            optimum = optimise(model, discount, guess=value)
+            value, policy = optimum.value, optimum.policy
+            needed = (value[state] - reward) / max(discount, 1e-200)
+        else:
+            value, policy = policy_value(model, fixed, discount), fixed
+            needed = np.where(taken, -np.inf, np.inf)  # type: ignore[arg-type]
+        tilt = balls.best_future(value, beyond, needed)
+        worth = reward + discount * tilt.bound
+        residual = worth - value[state] if fixed is None else fixed @ worth - value
+        slack = max(residual.max(), 0.0) / (1 - discount)
+        first = value if first is None else first
+        if slack <= 1e-4 * (value - first).mean() + 1e-6 * np.abs(value).max():
+            break
+        # Rewards take up what the transitions leave out, such as mass sent to an unknown state.
+        model = replace(
+            model,
+            transitions=tilt.transitions,
+            reward=worth - discount * (tilt.transitions @ value),
+        )
+    live = np.diff(model.first_pair) > 0
+    return Optimism(value + slack * live, tilt.bound + slack, model, policy)
+
+
+@kernel
+def _tilt(
+    starts: Ints,
+    columns: Ints,
+    entries: Floats,
+    ending: Floats,
+    radius: Floats,
+    value: Floats,
+    top: float,
+    top_is_state: bool,
+    needed: Floats,
+    work: Floats,
+    bound: Floats,
+    successors: Ints,
+    tilted: Floats,
+) -> None:
+    """Row p of the result has one more entry than the centre's, for mass moved to the top."""
+    chance, worth = work[0], work[1]
+    for pair in range(len(bound)):
+        begin, size = np.int64(starts[pair]), np.int64(starts[pair + 1] - starts[pair])
+        for j in range(size):
+            chance[j], worth[j] = entries[begin + j], value[columns[begin + j]]
+            successors[begin + pair + j] = columns[begin + j]
+        chance[size], worth[size] = ending[pair], 0.0
+        outcomes = size + (ending[pair] > 0)
+        bound[pair], moved = _maximise(chance, worth, outcomes, radius[pair], top, needed[pair])
+        for j in range(size):
+            tilted[begin + pair + j] = chance[j]
+        tilted[begin + pair + size] = moved if top_is_state else 0.0
+
+
+@kernel
+def _maximise(
+    chance: Floats, worth: Floats, size: int, radius: float, top: float, needed: float
+) -> tuple[float, float]:
+    """Bound ``max q·worth``, overwrite `chance` with q, and give the mass that q moves to `top`.
+
+    By duality the maximum is at most ``ν − exp(Σ p log(ν − f) − c)`` for every ν ≥ top.
+    """
+    mean, low, high = 0.0, np.inf, -np.inf
+    for j in range(size):
+        mean += chance[j] * worth[j]
+        low, high = min(low, worth[j]), max(high, worth[j])
+    if size == 0 or radius > 30:
+        for j in range(size):
+            chance[j] = 0.0
+        return top, 1.0
+    top = max(top, high)
+    cheap = min(mean + np.sqrt(radius / 2) * (high - low) + radius * (top - high), top)
+    if cheap <= needed or top - mean <= 1e-12 * abs(top) or radius <= 0:
+        return cheap, 0.0
+    variance = 0.0
+    for j in range(size):
+        variance += chance[j] * (worth[j] - mean) ** 2
+    # Newton's method on log(ν − high), for the ν at which the divergence of q equals the radius.
+    rise = max(high - mean, 0.0)
+    least = max(top - high, 1e-9 * (top - mean))
+    gap = max(np.sqrt(variance / (2 * radius)) - rise, 0.1 * rise, least)
+    for attempt in range(20):
+        scale = gap + rise
+        logs = first = second = 0.0
+        for j in range(size):
+            ratio = (mean - worth[j]) / scale
+            logs += chance[j] * np.log1p(ratio)
+            first -= chance[j] * ratio / (1 + ratio)
+            second += chance[j] * (ratio / (1 + ratio)) ** 2
+        divergence = logs + np.log1p(first)
+        slope = (second - first * first) / (1 + first) * gap / scale
+        if attempt == 19 or not (slope > 0 and divergence > 0):
+            break
+        step = np.log(divergence / radius) * divergence / slope
+        moved = max(gap * np.exp(min(max(step, -4.0), 4.0)), least)
+        if abs(moved - gap) <= 1e-3 * gap:
+            break
+        gap = moved
+    kept = min(np.exp(divergence - radius), 1.0) if gap == least else 1.0
+    for j in range(size):
+        chance[j] *= kept / ((1 + (mean - worth[j]) / scale) * (1 + first))
+    return min(mean - scale * np.expm1(logs - radius), cheap), 1 - kept

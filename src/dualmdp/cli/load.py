@@ -1,0 +1,94 @@
+"""From what is typed on the command line to a problem, a state or a policy."""
+
+import ast
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import dualmdp as dm
+
+
+def problem(spec: str, assignments: Sequence[str]) -> Any:
+    """A ready problem by name, or the Simulator, Model or Problem that ``file.py:name`` gives."""
+    ready = [name for name in dm.problems.__all__ if name.islower()]
+    if spec.replace("-", "_") in ready:
+        found = getattr(dm.problems, spec.replace("-", "_"))
+    elif ".py" in spec:
+        found = named_object(spec)
+    else:
+        raise dm.InputError(
+            f"{spec!r} is not a problem; give file.py:name, or one of {', '.join(ready)}"
+        )
+    if callable(found):
+        found = _build(found, spec, assignments)
+    elif assignments:
+        raise dm.InputError(f"--set needs a function that builds the problem, and {spec} is none")
+    if not isinstance(found, dm.Simulator | dm.Model | dm.problems.Problem):
+        raise dm.InputError(f"{spec} gives a {type(found).__name__}, not a Simulator or a Model")
+    return found
+
+
+def named_object(spec: str) -> Any:
+    """What a Python file defines under a name. The file's folder is importable, as for a script."""
+    file, _, name = (spec, "", "") if spec.endswith(".py") else spec.rpartition(":")
+    path = Path(file)
+    if not path.is_file():
+        raise dm.InputError(f"there is no file {file or spec!r}")
+    sys.path.insert(0, str(path.resolve().parent))
+    names = _guarded(lambda: runpy.run_path(file, run_name=path.stem), f"running {file}")
+    if name in names:
+        return names[name]
+    problems = [key for key, item in names.items() if isinstance(item, dm.Simulator | dm.Model)]
+    if not name and len(problems) == 1:
+        return names[problems[0]]
+    hint = f"; it has {', '.join(problems)}" if problems else ""
+    wrong = f"{file} defines no {name!r}" if name else f"say which object, as in {file}:name"
+    raise dm.InputError(wrong + hint)
+
+
+def literal(text: str) -> Any:
+    """A number or a tuple if the text reads as one in Python, and otherwise the text."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def place(error: BaseException) -> str:
+    """The last line of the user's own code that an error passed through, as a suffix."""
+    ours = str(Path(dm.__file__).parent), sys.prefix, sys.base_prefix, "<"
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
+    ]
+    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+
+
+def _build(function: Callable[..., Any], spec: str, assignments: Sequence[str]) -> Any:
+    arguments = {}
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise dm.InputError(f"--set takes NAME=VALUE, not {assignment!r}")
+        arguments[name.replace("-", "_")] = literal(value)
+    signature = inspect.signature(function)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise dm.InputError(
+            f"{spec} is a function of ({', '.join(signature.parameters)}): {error}. Name a "
+            "Simulator or a Model, or a function that builds one from the values of --set"
+        ) from None
+    return _guarded(lambda: function(**arguments), spec)
+
+
+def _guarded(action: Callable[[], Any], doing: str) -> Any:
+    try:
+        return action()
+    except dm.InputError:
+        raise
+    except Exception as error:
+        raise dm.InputError(f"{doing} raised {error!r}{place(error)}") from None

@@ -1,0 +1,80 @@
+"""Array types, and the few array idioms that NumPy lacks."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Bools: TypeAlias = NDArray[np.bool_]
+if TYPE_CHECKING:
+    Sparse: TypeAlias = csr_array[np.float64, tuple[int, int]]
+else:
+    Sparse = csr_array
+
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+
+def sparse(starts: Ints, columns: Ints, entries: Floats, width: int) -> Sparse:
+    """A row-compressed matrix with 32-bit indices, the only kind that kernels are compiled for."""
+    parts = entries, columns.astype(np.int32, copy=False), starts.astype(np.int32, copy=False)
+    return csr_array(parts, shape=(len(starts) - 1, width))
+
+
+def unpack(matrix: Sparse) -> tuple[Ints, Ints, Floats]:
+    """A matrix as kernels take it. Unsigned indices spare them a wrap-around test each."""
+    starts, columns = (
+        part.astype(np.int32, copy=False) for part in (matrix.indptr, matrix.indices)
+    )
+    return starts.view(np.uint32), columns.view(np.uint32), matrix.data
+
+
+def offsets(sizes: Ints | Bools) -> Ints:
+    """Where each of several consecutive groups starts, and where the last one ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts
+
+
+def owners(starts: Ints) -> Ints:
+    """For each member of consecutive groups, the number of its group."""
+    return np.repeat(np.arange(len(starts) - 1), starts[1:] - starts[:-1])
+
+
+def by_group(operation: np.ufunc, values: Floats, starts: Ints, empty: float = 0.0) -> Floats:
+    """Reduce each group of consecutive values. A group without members gives `empty`."""
+    reduced = np.full(len(starts) - 1, empty)
+    filled = starts[1:] > starts[:-1]
+    reduced[filled] = operation.reduceat(values, starts[:-1][filled])
+    return reduced
+
+
+def totals(group: Ints, values: Floats, groups: int) -> Floats:
+    """The sum of the values in each group, wherever its members stand."""
+    return np.bincount(group, values, groups).astype(np.float64, copy=False)
+
+
+def row_products(left: Floats, right: Floats) -> Floats:
+    return np.asarray(np.einsum("ij,ij->i", left, right))
+
+
+def first_largest(values: Floats, starts: Ints) -> Ints:
+    """The position of each group's largest value, or -1 for a group without members."""
+    group = owners(starts)
+    winners = np.flatnonzero(values == by_group(np.maximum, values, starts)[group])[::-1]
+    position = np.full(len(starts) - 1, -1)
+    position[group[winners]] = winners
+    return position
+
+
+def with_room(array: NDArray[Scalar], rows: int, fill: int = 0) -> NDArray[Scalar]:
+    """The array, or a longer copy if it has too few rows. Repeated growth takes linear time."""
+    if rows <= len(array):
+        return array
+    longer = np.zeros((max(rows, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    if fill:
+        longer[len(array) :] = fill
+    return longer

@@ -1,0 +1,33 @@
+"""The exceptions that users see."""
+
+import reprlib
+from typing import Any
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = 80
+_SHORT.maxtuple = _SHORT.maxlist = 12
+
+
+class DualMDPError(Exception):
+    """Base of the package's errors.
+
+    Attributes
+    ----------
+    result : Result or None
+        What had been learned when the error stopped a run, if anything.
+    """
+
+    result: Any = None
+
+
+class InputError(DualMDPError, ValueError):
+    """An argument, a model or a step's return value is wrong. The message says how to mend it."""
+
+
+class SimulatorError(DualMDPError, RuntimeError):
+    """The user's step raised the exception that is this one's ``__cause__``."""
+
+
+def show(value: object) -> str:
+    """A value as a message quotes it, cut short if it is long."""
+    return _SHORT.repr(value)

@@ -1,0 +1,80 @@
+"""An outcome in the user's labels and the user's sign."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from dualmdp.core.goal import Goal, signed_range
+from dualmdp.core.solution import Certificate, Outcome, Round, Status
+from dualmdp.core.space import Space
+from dualmdp.core.views import ByPair, Policy, Value
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Findings:
+    """The data of a result, which is all that files and reports need. `Result` describes them."""
+
+    policy: Policy
+    value: Value
+    occupancy: ByPair
+    losses: ByPair
+    certificate: Certificate | None
+    status: Status
+    calls: int
+    seed: int | None
+    history: tuple[Round, ...]
+    unknown: tuple[Hashable, ...]
+    open_states: tuple[Hashable, ...] | None
+    reward_range: tuple[float, float] | None
+    start_value: float
+    discount: float
+    minimize: bool
+    notes: tuple[str, ...]
+    space: Space
+
+    @property
+    def states(self) -> Sequence[Hashable]:
+        return self.space.states
+
+    @property
+    def actions(self) -> Sequence[Hashable]:
+        return self.space.actions
+
+    @classmethod
+    def of(
+        cls,
+        outcome: Outcome,
+        space: Space,
+        goal: Goal,
+        seed: int | None = None,
+        notes: Sequence[str] = (),
+    ) -> Self:
+        solution, certificate = outcome.solution, outcome.certificate
+        sign = -1.0 if goal.minimize else 1.0
+        if certificate:
+            interval = signed_range(certificate.value_interval, goal.minimize)
+            certificate = replace(certificate, value_interval=interval)
+        value = sign * solution.value + 0.0
+        start = space.distribution(goal.start)
+        open_states = outcome.open_states
+        return cls(
+            policy=Policy(space, solution.policy),
+            value=Value(space, value),
+            occupancy=ByPair(space, solution.occupancy),
+            losses=ByPair(space, solution.losses),
+            certificate=certificate,
+            status=outcome.status,
+            calls=outcome.calls,
+            seed=seed,
+            history=tuple(replace(past, value=sign * past.value) for past in outcome.history),
+            unknown=space.states_at(np.flatnonzero(np.isnan(value))),
+            open_states=None if open_states is None else space.states_at(open_states),
+            reward_range=outcome.reward_range and signed_range(outcome.reward_range, goal.minimize),
+            start_value=float(np.sum(start * value, where=start > 0)),
+            discount=goal.discount,
+            minimize=goal.minimize,
+            notes=tuple(notes),
+            space=space,
+        )

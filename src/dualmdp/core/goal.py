@@ -1,0 +1,67 @@
+"""What is known of a problem before any sampling."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The objective and the user's promises, with rewards to be maximised.
+
+    Attributes
+    ----------
+    start : state, mapping or None
+    minimize : bool
+        The user speaks of costs, so every figure shown to them changes sign.
+    reward_range : (float, float) or None
+    can_end : bool
+        An outcome that has not been seen might end the run.
+    discovering : bool
+        An outcome that has not been seen might lead to a state that is not yet known.
+    """
+
+    discount: float
+    start: Any
+    minimize: bool
+    reward_range: tuple[float, float] | None
+    can_end: bool
+    discovering: bool
+
+    def outside_range(self, rewards: Floats) -> Ints:
+        """The positions of rewards that break the declared range by more than rounding."""
+        low, high = self.reward_range or (-np.inf, np.inf)
+        rounding = 1e-12 * max(-low, high)
+        return np.flatnonzero((rewards < low - rounding) | (rewards > high + rounding))
+
+    def describe_stray(self, reward: float) -> str:
+        assert self.reward_range
+        low, high = signed_range(self.reward_range, self.minimize)
+        name, number = ("cost", -reward) if self.minimize else ("reward", reward)
+        return f"step returned the {name} {number:.12g}, outside reward_range=({low:g}, {high:g})"
+
+
+def signed_range(ends: tuple[float, float], minimize: bool) -> tuple[float, float]:
+    """A range of costs as one of rewards, or the other way round."""
+    return (0.0 - ends[1], 0.0 - ends[0]) if minimize else ends
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The range of rewards, widened to hold all those seen, and the range of values it allows."""
+
+    low: float
+    high: float
+    floor: float
+    ceiling: float
+    can_end: bool
+
+    @classmethod
+    def of(cls, low: float, high: float, discount: float, can_end: bool) -> "Limits":
+        floor, ceiling = low / (1 - discount), high / (1 - discount)
+        if can_end:
+            floor, ceiling = min(floor, 0.0), max(ceiling, 0.0)
+        return cls(low, high, floor, ceiling, can_end)

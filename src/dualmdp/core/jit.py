@@ -1,0 +1,40 @@
+"""How kernels are compiled.
+
+A cached kernel is not rebuilt when a callee in another file changes, so kernels that call each
+other share a file. Kernels check no index: their callers do.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first use, with IEEE arithmetic in the order written."""
+    return cast(Function, _cached(numba.njit, function, nogil=True))
+
+
+def vector_kernel(function: Function) -> Function:
+    """Compile on first use, and let sums be reordered so that they vectorise."""
+    relaxed = {"reassoc", "contract", "nsz"}
+    return cast(Function, _cached(numba.njit, function, nogil=True, fastmath=relaxed))
+
+
+def callback(function: Callable[..., Any], signature: Any) -> int:
+    """Compile to a C function that lives as long as the process, and give its address."""
+    compiled = _cached(numba.cfunc, function, signature)
+    _CALLBACKS.append(compiled)
+    return int(compiled.address)
+
+
+_CALLBACKS: list[Any] = []
+
+
+def _cached(compiler: Any, function: Callable[..., Any], *signature: Any, **options: Any) -> Any:
+    try:
+        return compiler(*signature, cache=True, error_model="numpy", **options)(function)
+    except RuntimeError:  # Numba found no writable folder for its cache.
+        return compiler(*signature, error_model="numpy", **options)(function)

@@ -1,0 +1,74 @@
+"""A model in integers: one sparse row per feasible pair, sorted by state."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints, Sparse, offsets, owners, sparse
+
+END = -1
+"""The next state of a transition that ends the run."""
+
+
+@dataclass(frozen=True)
+class MDP:
+    """Rewards to maximise, and where each pair leads.
+
+    Attributes
+    ----------
+    first_pair : (states + 1,) array
+        As in `Space`. A state without pairs is worth nothing.
+    transitions : (pairs, states) sparse array
+        What a row lacks of 1 is the probability that the run ends.
+    reward : (pairs,) array
+    ends : bool
+        False promises that every row sums to 1 and that every state has a pair.
+    """
+
+    first_pair: Ints
+    transitions: Sparse
+    reward: Floats
+    ends: bool
+
+    @property
+    def states(self) -> int:
+        return len(self.first_pair) - 1
+
+    @property
+    def pairs(self) -> int:
+        return len(self.reward)
+
+    @cached_property
+    def pair_state(self) -> Ints:
+        return owners(self.first_pair)
+
+    def advantage(self, value: Floats, discount: float) -> Floats:
+        """What each pair gains over its state's value: ``r + αPV − V``."""
+        return self.reward + discount * (self.transitions @ value) - value[self.pair_state]
+
+    def losses(self, value: Floats, discount: float) -> Floats:
+        return 0.0 - self.advantage(value, discount)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """All that can follow each pair, for sampling. A next state may recur with other rewards.
+
+    The outcomes of pair ``p`` are ``first[p]`` up to ``first[p + 1]``.
+    """
+
+    first: Ints
+    probability: Floats
+    next_state: Ints
+    reward: Floats
+
+
+def deterministic(choice: Ints, pairs: int) -> Sparse:
+    """The policy that takes pair ``choice[s]`` in state ``s``, or none where that is negative.
+
+    A policy is a (states, pairs) sparse array of probabilities.
+    """
+    acts = choice >= 0
+    chosen = choice[acts]
+    return sparse(offsets(acts), chosen, np.ones(len(chosen)), pairs)

@@ -1,0 +1,180 @@
+"""A known model, checked and brought into the one storage layout."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Floats, Ints, by_group, offsets, owners, sparse
+from dualmdp.core.checks import LARGEST_REWARD, PROBABILITY_SLACK
+from dualmdp.core.errors import InputError, show
+from dualmdp.core.mdp import END, MDP, Outcomes
+from dualmdp.core.space import Space, describe_pair, terminal_test
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A model as it was given: a row of outcomes for each pair, in any order.
+
+    Attributes
+    ----------
+    state, action : (rows,) arrays
+        Positions in `states` and `actions`.
+    first : (rows + 1,) array
+        Where each row's outcomes start in `next_state` and `probability`.
+    number : array
+        Rewards or costs: one for each outcome if `by_outcome`, and otherwise one for each row.
+    in_order : bool
+        The rows are known to be distinct and sorted by state, and keep their order within it.
+    """
+
+    states: Sequence[Hashable]
+    actions: Sequence[Hashable]
+    state: Ints
+    action: Ints
+    first: Ints
+    next_state: Ints
+    probability: Floats
+    number: Floats
+    by_outcome: bool
+    in_order: bool = False
+
+    def describe(self, row: int) -> str:
+        return describe_pair(self.states[self.state[row]], self.actions[self.action[row]])
+
+    def describe_outcome(self, outcome: int) -> str:
+        return self.describe(int(self.first.searchsorted(outcome, side="right")) - 1)
+
+    def take(self, rows: Ints) -> "Rows":
+        sizes = np.diff(self.first)[rows]
+        first = offsets(sizes)
+        kept = np.repeat(self.first[rows] - first[:-1], sizes) + np.arange(first[-1])
+        return Rows(
+            self.states,
+            self.actions,
+            self.state[rows],
+            self.action[rows],
+            first,
+            self.next_state[kept],
+            self.probability[kept],
+            self.number[kept if self.by_outcome else rows],
+            self.by_outcome,
+        )
+
+
+@dataclass(frozen=True)
+class Tables:
+    """A checked model. `detail` holds its outcomes, where they say more than `mdp` does."""
+
+    space: Space
+    mdp: MDP
+    detail: Outcomes | None
+
+    def outcomes(self) -> Outcomes:
+        if self.detail:
+            return self.detail
+        matrix = self.mdp.transitions
+        first = matrix.indptr.astype(np.int64)
+        return Outcomes(first, matrix.data, matrix.indices, self.mdp.reward[owners(first)])
+
+
+def tabulate(rows: Rows, minimize: bool, terminal: Any) -> Tables:
+    """Check a model, drop what is unavailable, sort it, and renormalise its probabilities."""
+    ends_at = _terminal_states(rows.states, terminal)
+    rows = _available_in_order(rows, minimize, ends_at)
+    sizes = np.bincount(rows.state, minlength=len(rows.states))
+    stuck = np.flatnonzero((sizes == 0) & ~ends_at)
+    if len(stuck):
+        raise InputError(
+            f"state {show(rows.states[stuck[0]])} has no available action; "
+            "give it one, or name it in terminal"
+        )
+    if not len(rows.state):
+        raise InputError("there is nothing to decide: every state is terminal")
+    if len(rows.probability) >= 2**31:
+        raise InputError("the model has more than 2,147,483,647 transitions, which is the limit")
+    probability = _probabilities(rows)
+    _check_numbers(rows, "cost" if minimize else "reward")
+    reward = -rows.number if minimize else rows.number.copy()
+
+    first, next_state, detail = rows.first, rows.next_state, None
+    if rows.by_outcome:
+        possible = probability > 0
+        probability, reward = probability[possible], reward[possible]
+        next_state = next_state[possible]
+        first = offsets(possible)[first]
+        detail = Outcomes(first, probability, next_state, reward)
+        reward = by_group(np.add, probability * reward, first)
+        goes_on = next_state != END
+        first, next_state = offsets(goes_on)[first], next_state[goes_on]
+        probability = probability[goes_on]
+    first, next_state = first.astype(np.int32), next_state.astype(np.int32)
+    transitions = sparse(first, next_state, probability, len(rows.states))
+    transitions.sum_duplicates()
+    ends = bool(ends_at.any() or (detail and len(next_state) < len(detail.next_state)))
+    space = Space(rows.states, rows.actions, offsets(sizes), rows.action.astype(np.int64))
+    return Tables(space, MDP(space.first_pair, transitions, reward, ends), detail)
+
+
+def _terminal_states(states: Sequence[Hashable], terminal: Any) -> Bools:
+    test, named = terminal_test(terminal, states)
+    if test is None:
+        return np.zeros(len(states), bool)
+    ends_at = np.array([test(state) for state in states], bool)
+    if ends_at.sum() < len(named):
+        stranger = next(state for state in named if state not in states)
+        raise InputError(f"terminal names {show(stranger)}, which is not one of the states")
+    return ends_at
+
+
+def _available_in_order(rows: Rows, minimize: bool, ends_at: Bools) -> Rows:
+    key = rows.state.astype(np.int64) * len(rows.actions) + rows.action
+    ordered = rows.in_order or bool((key[1:] > key[:-1]).all())
+    order = np.arange(len(key)) if ordered else key.argsort(kind="stable")
+    if not ordered:
+        twice = np.flatnonzero(np.diff(key[order]) == 0)
+        if len(twice):
+            first, second = order[twice[0]], order[twice[0] + 1]
+            raise InputError(
+                f"{rows.describe(first)} is given twice, in rows {first} and {second}; "
+                "give each pair once"
+            )
+    barred = rows.number == (np.inf if minimize else -np.inf)
+    if rows.by_outcome:
+        barred = by_group(np.add, 1.0 * (barred & (rows.probability > 0)), rows.first) > 0
+    available = ~(barred | ends_at[rows.state])
+    return rows if ordered and available.all() else rows.take(order[available[order]])
+
+
+def _probabilities(rows: Rows) -> Floats:
+    if not rows.probability.min(initial=0.0) >= 0:
+        outcome = int((rows.probability >= 0).argmin())
+        raise InputError(
+            f"a probability of {rows.describe_outcome(outcome)} is "
+            f"{rows.probability[outcome]}; it must be a number from 0 to 1"
+        )
+    total = by_group(np.add, rows.probability, rows.first)
+    wrong = np.flatnonzero(np.abs(total - 1) > PROBABILITY_SLACK)
+    if len(wrong):
+        others = f" ({len(wrong) - 1:,} more pairs are wrong too)" if len(wrong) > 1 else ""
+        raise InputError(
+            f"probabilities of {rows.describe(wrong[0])} sum to {total[wrong[0]]:.6g}; "
+            f"they must sum to 1{others}"
+        )
+    divisors = total.repeat(np.diff(rows.first))
+    return np.divide(rows.probability, divisors, out=divisors)
+
+
+def _check_numbers(rows: Rows, name: str) -> None:
+    sound = np.abs(rows.number) < LARGEST_REWARD
+    if rows.by_outcome:
+        sound |= (rows.probability == 0) & ~np.isnan(rows.number)
+    if not sound.all():
+        position = int(sound.argmin())
+        where = rows.describe_outcome(position) if rows.by_outcome else rows.describe(position)
+        barrier = "+inf" if name == "cost" else "-inf"
+        raise InputError(
+            f"the {name} of {where} is {rows.number[position]}; it must be a finite number below "
+            f"{LARGEST_REWARD:g} in size, or {barrier} to mark the action as unavailable"
+        )

@@ -1,0 +1,64 @@
+"""What a method asks for and what a source answers."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints, offsets
+
+
+@dataclass(frozen=True)
+class Requests:
+    """A block of calls. Call ``i`` is draw ``draw[i]`` of ``pair[i]``, which fixes its noise."""
+
+    pair: Ints
+    draw: Ints
+
+    def __len__(self) -> int:
+        return len(self.pair)
+
+    def block(self, begin: int, end: int) -> "Requests":
+        return Requests(self.pair[begin:end], self.draw[begin:end])
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """A block of outcomes. Rewards are to be maximised, and `END` marks the end of a run."""
+
+    pair: Ints
+    next_state: Ints
+    reward: Floats
+
+    def __len__(self) -> int:
+        return len(self.pair)
+
+
+class Plan(Protocol):
+    """A round of calls, which can be cut into blocks anywhere."""
+
+    def __len__(self) -> int: ...
+
+    def block(self, begin: int, end: int) -> Requests:
+        """The round's calls from number `begin` up to number `end`."""
+
+
+class Runs:
+    """A plan in short: ``calls[i]`` draws of ``pair[i]``, from ``first_draw[i]`` on."""
+
+    def __init__(self, pair: Ints, first_draw: Ints, calls: Ints) -> None:
+        self._pair = pair
+        self._starts = offsets(calls)
+        self._draw_offset = first_draw - self._starts[:-1]
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def block(self, begin: int, end: int) -> Requests:
+        low = int(self._starts.searchsorted(begin, side="right")) - 1
+        high = int(self._starts.searchsorted(end))
+        edges = self._starts[low : high + 1].copy()
+        edges[0], edges[-1] = begin, end
+        calls = edges[1:] - edges[:-1]
+        draw = self._draw_offset[low:high].repeat(calls) + np.arange(begin, end)
+        return Requests(self._pair[low:high].repeat(calls), draw)

@@ -1,0 +1,113 @@
+"""Read-only mappings that show arrays in the user's labels."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dualmdp.core.arrays import Floats, Ints, Sparse, first_largest, owners
+from dualmdp.core.space import Space
+
+Item = TypeVar("Item")
+
+
+class _View(Mapping[Any, Item]):
+    def __repr__(self) -> str:
+        shown = [f"{key!r}: {self[key]!r}" for key in islice(self, 20)]
+        more = [f"... {len(self) - 20:,} more"] if len(self) > 20 else []
+        return f"{type(self).__name__}({{{', '.join(shown + more)}}})"
+
+
+class _StateView(_View[Item]):
+    def __init__(self, space: Space, present: Any) -> None:
+        self._space, self._present = space, present
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self._space.states_at(np.flatnonzero(self._present)))
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(self._present))
+
+    def _index(self, state: Hashable) -> int:
+        index = self._space.state_index[state]
+        if not self._present[index]:
+            raise KeyError(state)
+        return index
+
+
+class Policy(_StateView[Any]):
+    """The action for each state that is not terminal: the likeliest, if the policy randomises."""
+
+    def __init__(self, space: Space, matrix: Sparse) -> None:
+        super().__init__(space, np.diff(matrix.indptr) > 0)
+        self.matrix = matrix
+
+    def __getitem__(self, state: Hashable) -> Any:
+        return self._space.action_of(self.pairs[self._index(state)])
+
+    def probabilities(self, state: Hashable) -> dict[Any, float]:
+        """The probability of each action that the policy may take in `state`."""
+        index, matrix = self._index(state), self.matrix
+        places = range(matrix.indptr[index], matrix.indptr[index + 1])
+        return {self._space.action_of(matrix.indices[i]): float(matrix.data[i]) for i in places}
+
+    @cached_property
+    def pairs(self) -> Ints:
+        """(states,) array: the number of each state's chosen pair, or -1 where there is none."""
+        place = first_largest(self.matrix.data, self.matrix.indptr)
+        return _frozen(np.append(self.matrix.indices, -1)[place])
+
+    @cached_property
+    def array(self) -> Ints:
+        """(states,) array: the position of each state's action in ``result.actions``, or -1."""
+        return _frozen(np.where(self._present, self._space.pair_action[self.pairs], -1))
+
+
+class Value(_StateView[float]):
+    """The value of each state. `array` follows ``result.states``, with NaN where unknown."""
+
+    def __init__(self, space: Space, array: Floats) -> None:
+        super().__init__(space, ~np.isnan(array))
+        self.array = _frozen(array)
+
+    def __getitem__(self, state: Hashable) -> float:
+        return float(self.array[self._index(state)])
+
+
+class ByPair(_View[float]):
+    """A number for each ``(state, action)``, computed when first asked for."""
+
+    def __init__(self, space: Space, compute: Callable[[], Floats]) -> None:
+        self._space, self._compute = space, compute
+
+    @cached_property
+    def array(self) -> Floats:
+        """(pairs,) array, in the order in which this mapping iterates: by state."""
+        return _frozen(self._compute())
+
+    def __getitem__(self, key: tuple[Hashable, Hashable]) -> float:
+        pair = None
+        if isinstance(key, tuple) and len(key) == 2 and key[0] in self._space.state_index:
+            pair = self._space.find_pair(self._space.state_index[key[0]], key[1])
+        if pair is None:
+            raise KeyError(key)
+        return float(self.array[pair])
+
+    def __iter__(self) -> Iterator[tuple[Hashable, Hashable]]:
+        space = self._space
+        for state, action in zip(owners(space.first_pair), space.pair_action, strict=True):
+            yield space.states[state], space.actions[action]
+
+    def __len__(self) -> int:
+        return self._space.pairs
+
+
+Array = TypeVar("Array", bound=NDArray[Any])
+
+
+def _frozen(array: Array) -> Array:
+    array.flags.writeable = False
+    return array

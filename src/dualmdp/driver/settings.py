@@ -1,0 +1,106 @@
+"""The options of a run, checked once."""
+
+import math
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+from dualmdp.core import checks
+from dualmdp.core.errors import InputError
+from dualmdp.core.goal import Goal
+from dualmdp.core.space import Space
+
+COUNTING_METHODS = ("guided", "uniform")
+METHODS = (*COUNTING_METHODS, "spd", "spd-printed")
+
+DEFAULT_BUDGET = 256, 100_000
+"""Calls per pair, and the least in all, when neither a tolerance nor a time limit is given."""
+
+DEFAULT_CAP = 16_384, 20_000_000
+"""The same for a run that is expected to stop at its tolerance or its time limit."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What the user asked of `learn`. `guarantee` is None wherever no certificate can be had."""
+
+    goal: Goal
+    method: str
+    guarantee: str | None
+    structured: bool
+    budget: int | None
+    tolerance: float | None
+    time_limit: float | None
+    confidence: float
+    seed: int
+
+    @property
+    def open_ended(self) -> bool:
+        return self.tolerance is not None or self.time_limit is not None
+
+    def budget_for(self, space: Space) -> int:
+        per_pair, least = DEFAULT_CAP if self.open_ended else DEFAULT_BUDGET
+        return self.budget or max(per_pair * space.pairs, least)
+
+
+def settings(
+    goal: Goal,
+    *,
+    method: Any,
+    guarantee: Any,
+    seed: Any,
+    noise: Any = "structured",
+    budget: Any = None,
+    tolerance: Any = None,
+    time_limit: Any = None,
+    confidence: Any = 0.95,
+) -> Settings:
+    checks.one_of("method", method, METHODS)
+    checks.one_of("guarantee", guarantee, ("asymptotic", "rigorous", None))
+    checks.one_of("noise", noise, ("structured", "independent"))
+    tolerance = checks.tolerance(tolerance)
+    if time_limit is not None:
+        time_limit = checks.number(
+            "time_limit", time_limit, lambda x: 0 < x < math.inf, "a positive number of seconds"
+        )
+    counts = method in COUNTING_METHODS
+    if goal.discovering and not counts:
+        raise InputError(f"method {method!r} cannot discover states; list them in states")
+    if tolerance is not None or guarantee == "rigorous":
+        _require_certificate(goal, method, guarantee, tolerance)
+    return Settings(
+        goal,
+        method,
+        guarantee if counts and goal.reward_range else None,
+        noise == "structured",
+        None if budget is None else checks.whole("budget", budget),
+        tolerance,
+        time_limit,
+        checks.number(
+            "confidence", confidence, lambda x: 0 < x < 1, "between 0 and 1, such as 0.95"
+        ),
+        secrets.randbits(48) if seed is None else checks.whole("seed", seed, least=0),
+    )
+
+
+def _require_certificate(
+    goal: Goal, method: str, guarantee: str | None, tolerance: float | None
+) -> None:
+    asked = "guarantee='rigorous'" if tolerance is None else "tolerance"
+    if method not in COUNTING_METHODS:
+        raise InputError(
+            f"{asked} needs a certificate, and method {method!r} keeps no counts to make one; "
+            "give a budget only, or use method 'guided'"
+        )
+    if guarantee is None:
+        raise InputError("tolerance needs a certificate, which guarantee=None turns off")
+    if goal.reward_range is None:
+        raise InputError(
+            f"{asked} needs reward_range=(lowest, highest), the limits of the number that step "
+            "returns: without them, a loss that was never sampled could be of any size"
+        )
+    if tolerance == 0 and goal.discovering:
+        raise InputError(
+            "tolerance=0 cannot be proved while a state may still be undiscovered; "
+            "list the states, or give a positive tolerance"
+        )

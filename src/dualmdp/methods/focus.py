@@ -1,0 +1,51 @@
+"""Which pairs' errors are likely to cost regret, for a budget that is to be spent in full."""
+
+import numpy as np
+
+from dualmdp.certificates.fit import Fit
+from dualmdp.certificates.spread import blame, spread
+from dualmdp.core.arrays import Floats, by_group, row_products
+
+
+def regret_shares(fit: Fit, rng: np.random.Generator) -> Floats:
+    """Each pair's share in the regret that the policy can be expected to have.
+
+    An action whose estimated advantage is z standard errors τ below zero adds about
+    ``occupancy × τ × density(z)``. The density has heavy tails, because τ is itself a guess.
+    """
+    deviations, unseen = _errors(fit)
+    errors = spread(fit, deviations, unseen, unseen, rng)
+    error = np.hypot(errors.sampled, errors.scattered)
+    z = np.divide(fit.advantage, error, out=np.zeros(fit.mdp.pairs), where=error > 0)
+    density = (1 + np.minimum(np.abs(z), 1e12) ** 2 / 6) ** -3.5  # Student's, with 6 degrees.
+    # A little weight everywhere, for the states that a better policy might reach.
+    visits = fit.visits(0.9 * fit.start + 0.1 / fit.mdp.states, fit.rough)
+    visits += 0.05 * visits.mean()
+    return blame(fit, errors, visits[fit.mdp.pair_state] * error * density, 1.0, rng)
+
+
+def value_shares(fit: Fit) -> Floats:
+    """Each pair's share in the variance of the policy's estimated value."""
+    deviations, unseen = _errors(fit)
+    occupancy: Floats = fit.visits(fit.start, fit.rough) @ fit.policy
+    return occupancy**2 * (row_products(deviations, deviations) + unseen**2)
+
+
+def _errors(fit: Fit) -> tuple[Floats, Floats]:
+    """Sampling errors, and what one more draw might change: the groups may agree by chance."""
+    discount, matrix, calls = fit.goal.discount, fit.mdp.transitions, fit.estimate.calls
+    future = fit.value[matrix.indices]
+    highest = by_group(np.maximum, future, matrix.indptr)
+    lowest = by_group(np.minimum, future, matrix.indptr)
+    ended = fit.estimate.endings > 0
+    highest[ended], lowest[ended] = np.maximum(highest[ended], 0), np.minimum(lowest[ended], 0)
+    least_reward, most_reward = fit.counts.reward_extremes()
+    seen = most_reward - least_reward + discount * (highest - lowest)
+
+    # A range far beyond the standard deviation is a rare event. What some pairs have shown, the
+    # others may still hide, and they would look both better and surer than they are.
+    variance = np.maximum(matrix @ fit.value**2 - (matrix @ fit.value) ** 2, 0.0)
+    deviation = np.sqrt(fit.counts.reward_variance() + discount**2 * variance)
+    rare = np.sqrt(np.mean(np.maximum(seen - 4 * deviation, 0.0) ** 2))
+    unseen = (0.15 * seen + 0.05 * seen.mean() + 2 * rare) / np.maximum(calls, 1)
+    return fit.counts.deviations(fit.estimate, discount * fit.value), unseen

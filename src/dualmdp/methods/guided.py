@@ -1,0 +1,191 @@
+"""Dual-guided learning: solve the estimated model, and let its dual say where to sample next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dualmdp.certificates.fit import Fit
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, first_largest
+from dualmdp.core.counts import Counts
+from dualmdp.core.goal import Goal, Limits
+from dualmdp.core.mdp import MDP, deterministic
+from dualmdp.core.solution import Solution
+from dualmdp.core.transitions import Plan, Runs, Transitions
+from dualmdp.methods import allocation
+from dualmdp.methods.base import Shares
+from dualmdp.methods.focus import regret_shares, value_shares
+from dualmdp.planning.chain import occupancy, policy_value
+from dualmdp.planning.optimum import optimise
+
+
+@dataclass(frozen=True)
+class Design:
+    """How a run spreads its calls.
+
+    Attributes
+    ----------
+    uniform : bool
+        Every pair gets equally many: the plug-in estimator that is the yardstick.
+    doubling : bool
+        Counts are to be powers of two.
+    coupled : bool
+        The actions of a state share their noise.
+    for_bound : bool
+        Only the certificate matters, because the run stops when it is tight enough.
+    calls_per_pair : float or None
+        What the run will spend on average, if that is known.
+    """
+
+    uniform: bool
+    doubling: bool
+    coupled: bool
+    for_bound: bool
+    calls_per_pair: float | None
+    seed: int
+
+    @property
+    def floor(self) -> float:
+        """No pair falls below this fraction of the mean count, rounded down to a power of two.
+
+        It insures against errors that the shares cannot see. A bound sees them all.
+        """
+        return 1 / 16 if self.for_bound else 1 / 4
+
+
+class Guided:
+    """Keeps the counts. With `fixed`, which gives a policy for the states so far, it evaluates."""
+
+    def __init__(
+        self, counts: Counts, goal: Goal, design: Design, fixed: Callable[[], Sparse] | None = None
+    ) -> None:
+        self.counts = counts
+        self._goal, self._design, self._fixed = goal, design, fixed
+        expected = design.calls_per_pair
+        self._survey = max(counts.groups, 16)
+        if expected is not None:
+            affordable = min(self._survey, expected / 2)
+            self._survey = allocation.power_of_two_within(max(affordable, expected * design.floor))
+        # Pairs below `_covered` have had `_level` calls. The level rises to `_survey` in steps.
+        self._level, self._covered = 1, 0
+        self._total = 0
+        self._fit: Fit | None = None
+        self._guess: Floats = np.zeros(0)
+
+    @property
+    def surveying(self) -> bool:
+        return self._covered < self.counts.space.pairs or self._level < self._survey
+
+    def ask(self, allowance: int, shares: Shares | None, growth: float) -> Plan:
+        calls = self.counts.calls
+        if self.surveying:
+            if self._covered == len(calls):
+                self._level, self._covered = min(4 * self._level, self._survey), 0
+            pairs = np.arange(self._covered, len(calls))
+            self._covered = len(calls)
+            extra = _top_up(calls[pairs], self._level, allowance)
+            return Runs(pairs, calls[pairs], extra) if extra.any() else self.ask(allowance, None, 1)
+        extra = self._allocate(calls, allowance, shares, growth)
+        pairs = np.flatnonzero(extra)
+        return Runs(pairs, calls[pairs], extra[pairs])
+
+    def tell(self, block: Transitions) -> None:
+        self.counts.add(block)
+        self._total += len(block)
+        self._fit = None
+
+    def fit(self) -> Fit:
+        if self._fit is None:
+            self._fit = self._solve()
+        return self._fit
+
+    def candidate(self) -> Solution:
+        fit = self.fit()
+        policy, value = fit.policy, fit.value
+        if not (self._fixed or fit.estimate.calls.all()):
+            choice = first_largest(fit.weight, fit.mdp.first_pair)
+            unknown = (choice >= 0) & (fit.estimate.calls[choice] == 0)
+            policy = deterministic(np.where(unknown, -1, choice), fit.mdp.pairs)
+            value = np.where(unknown, np.nan, value)
+        discount, untried = self._goal.discount, fit.estimate.calls == 0
+        return Solution(
+            value,
+            policy,
+            partial(occupancy, fit.mdp, policy, discount, fit.start),
+            partial(_losses, fit.mdp, fit.value, discount, untried),
+        )
+
+    def _solve(self) -> Fit:
+        goal, tried = self._goal, self.counts.calls > 0
+        lowest, highest = (extreme[tried] for extreme in self.counts.reward_extremes())
+        low, high = goal.reward_range or (np.inf, -np.inf)
+        limits = Limits.of(
+            lowest.min(initial=low), highest.max(initial=high), goal.discount, goal.can_end
+        )
+        # A little below the worst there can be, so that no tie goes to an action never tried.
+        size = max(-limits.floor, limits.ceiling) or 1.0
+        estimate = self.counts.estimate(limits.floor - 1e-3 * size)
+        if self._fixed:
+            policy = self._fixed()
+            value = policy_value(estimate.mdp, policy, goal.discount)
+        else:
+            guess = np.zeros(estimate.mdp.states)
+            guess[: len(self._guess)] = self._guess
+            optimum = optimise(estimate.mdp, goal.discount, guess=guess)
+            policy, value = optimum.policy, optimum.value
+            self._guess = value
+        return Fit(goal, limits, self.counts, estimate, policy, value, chosen=not self._fixed)
+
+    def _allocate(self, calls: Ints, allowance: int, shares: Shares | None, growth: float) -> Ints:
+        design = self._design
+        wanted = max(int(growth * self._total), 1)
+        if allowance < 1.3 * wanted:
+            wanted = allowance
+        if design.uniform:
+            level = 2 * calls.min() if design.doubling else calls.min() + wanted // len(calls) + 1
+            return _top_up(calls, level, allowance)
+        floor = allocation.power_of_two_within(design.floor * (self._total + wanted) / len(calls))
+        extra = _top_up(calls, floor, allowance)
+        allowance -= int(extra.sum())
+        wanted = min(wanted, allowance)
+        if not wanted:
+            return extra
+        fit = self.fit()
+        leader = first_largest(fit.weight, fit.mdp.first_pair)[fit.mdp.pair_state]
+        share = self._shares(fit, shares) * (extra == 0)
+        calls = calls + extra
+        priority, team = allocation.rank(share, calls, leader if design.coupled else None)
+        if design.doubling:
+            return extra + allocation.double(priority, team, calls, wanted, allowance)
+        return extra + allocation.grow(priority, calls, wanted)
+
+    def _shares(self, fit: Fit, of_bound: Shares | None) -> Floats:
+        parts = [of_bound()] if of_bound else []
+        if self._fixed:
+            parts.append(value_shares(fit))
+        elif not (self._design.for_bound and parts):
+            parts.append(
+                regret_shares(fit, np.random.default_rng([self._design.seed, self._total]))
+            )
+        return np.sum([part / (np.maximum(part, 0).sum() or 1.0) for part in parts], axis=0)  # type: ignore[no-any-return]
+
+
+def _losses(mdp: MDP, value: Floats, discount: float, untried: Bools) -> Floats:
+    return np.where(untried, np.nan, mdp.losses(value, discount))
+
+
+def _top_up(calls: Ints, level: int, allowance: int) -> Ints:
+    """Calls that bring every pair to `level`, or the lowest pairs as far as the allowance goes."""
+    extra = np.maximum(level - calls, 0)
+    if extra.sum() <= allowance:
+        return extra
+    low, high = 0, level
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (
+            (middle, high) if np.maximum(middle - calls, 0).sum() <= allowance else (low, middle)
+        )
+    extra = np.maximum(low - calls, 0)
+    extra[np.flatnonzero(calls <= low)[: allowance - extra.sum()]] += 1
+    return extra

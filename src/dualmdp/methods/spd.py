@@ -1,0 +1,117 @@
+"""Wang and Chen's stochastic primal-dual method. docs/paper.md lists the departures."""
+
+from functools import partial
+
+import numpy as np
+
+from dualmdp.core.arrays import first_largest, totals
+from dualmdp.core.mdp import END, deterministic
+from dualmdp.core.solution import Solution
+from dualmdp.core.space import Space
+from dualmdp.core.transitions import Plan, Requests, Transitions
+from dualmdp.methods.base import Shares
+from dualmdp.methods.spd_steps import take_steps
+
+_PILOT_CALLS = 16
+_SCALED_SIGMA = 3.0
+_ROUND_SIZES = 1 << 10, 1 << 18
+
+
+class StochasticPrimalDual:
+    """The paper's algorithm on the states that are not terminal, with costs scaled by 3/σ.
+
+    Every state gets as many *slots* as the largest action set has, by repeating its actions.
+    """
+
+    def __init__(
+        self, space: Space, discount: float, budget: int, seed: int, printed_radius: bool
+    ) -> None:
+        self._space, self._discount, self._seed = space, discount, seed
+        sizes = np.diff(space.first_pair)
+        self._live = np.flatnonzero(sizes)
+        states, slots = len(self._live), int(sizes.max())
+        self._slot_pair = (
+            space.first_pair[self._live] + np.arange(slots)[:, None] % sizes[self._live]
+        )
+        # One more entry at the end, which is where END points.
+        self._position = np.full(len(sizes) + 1, END)
+        self._position[self._live] = np.arange(states)
+        self._dual_radius = (np.sqrt(states) if printed_radius else states) / (1 - discount)
+
+        self._pilot = space.pairs * int(np.clip(budget // (10 * space.pairs), 1, _PILOT_CALLS))
+        self._calls, self._squares = np.zeros(space.pairs), np.zeros(space.pairs)
+        self._told = 0
+        self._sigma = self._scale = 0.0
+        self._round_start, self._round_slots = 0, np.zeros(0, np.int64)
+        self._primal, self._dual = np.zeros(states), np.full((slots, states), 1 / slots)
+        self._primal_sum, self._dual_sum = np.zeros(states), np.zeros((slots, states))
+
+    @property
+    def surveying(self) -> bool:
+        return self._told < self._pilot
+
+    @property
+    def _steps(self) -> int:
+        return max(self._told - self._pilot, 0)
+
+    def ask(self, allowance: int, shares: Shares | None, growth: float) -> Plan:
+        if self.surveying:
+            pairs = np.arange(self._told, self._pilot)[:allowance] % self._space.pairs
+        else:
+            self._adopt(float(np.sqrt((self._squares / self._calls).max())))
+            rng = np.random.default_rng([self._seed, self._told])
+            size = np.clip(self._steps, *_ROUND_SIZES)
+            self._round_slots = rng.integers(self._slot_pair.size, size=size)[:allowance]
+            self._round_start = self._told
+            pairs = self._slot_pair.ravel()[self._round_slots]
+        return Requests(pairs, self._told + np.arange(len(pairs)))
+
+    def tell(self, block: Transitions) -> None:
+        np.add.at(self._calls, block.pair, 1.0)
+        np.add.at(self._squares, block.pair, block.reward**2)
+        if not self.surveying:
+            if not self._scale and block.reward.any():
+                self._adopt(abs(float(block.reward[block.reward != 0][0])))
+            size = len(self._live)
+            slots = self._round_slots[self._told - self._round_start :][: len(block)]
+            actions = slots // size
+            sigma = self._sigma * self._scale or _SCALED_SIGMA
+            take_steps(
+                slots - actions * size,
+                actions,
+                self._position[block.next_state],
+                -self._scale * block.reward,
+                self._steps,
+                self._discount,
+                np.sqrt(size) * sigma / (1 - self._discount),
+                self._dual_radius,
+                self._primal,
+                self._dual,
+                self._primal_sum,
+                self._dual_sum,
+                np.empty((3, size)),
+            )
+        self._told += len(block)
+
+    def _adopt(self, sigma: float) -> None:
+        """Follow the largest σ seen, since the pilot may miss a rare cost or see none at all.
+
+        The primal ball grows with it. The unit of cost changes only if it is off by more than 2.
+        """
+        self._sigma = max(self._sigma, sigma)
+        if sigma and (not self._scale or sigma * self._scale > 2 * _SCALED_SIGMA):
+            before, self._scale = self._scale, _SCALED_SIGMA / sigma
+            for iterate in (self._primal, self._primal_sum) if before else ():
+                iterate *= self._scale / before
+
+    def candidate(self) -> Solution:
+        space, steps = self._space, self._steps
+        mean_dual = self._dual_sum / steps if steps else self._dual
+        dual = totals(self._slot_pair.ravel(), mean_dual.ravel(), space.pairs)
+        value = np.zeros(len(space.states))
+        if steps and self._scale:
+            value[self._live] = -self._primal_sum / steps / self._scale
+        policy = deterministic(first_largest(dual, space.first_pair), space.pairs)
+        return Solution(
+            value, policy, (dual / len(value)).copy, partial(np.full, space.pairs, np.nan)
+        )

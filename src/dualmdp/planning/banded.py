@@ -1,0 +1,83 @@
+"""Direct solution of ``(I − αP)x = b`` when P keeps near its diagonal, as any small P does.
+
+The matrix is diagonally dominant, so elimination is stable without pivoting.
+"""
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints, Sparse, unpack
+from dualmdp.core.jit import kernel, vector_kernel
+
+
+def bandwidths(matrix: Sparse) -> tuple[int, int]:
+    """How far entries lie below and above the diagonal."""
+    return _bandwidths(*unpack(matrix)[:2])
+
+
+class BandedFactors:
+    """The LU factors of ``I − αP``. Entry (i, j) is stored at ``[i, j − i + below]``."""
+
+    def __init__(self, matrix: Sparse, discount: float, below: int, above: int) -> None:
+        self._below = below
+        self._band = np.zeros((matrix.shape[0], below + above + 1))
+        _factor(*unpack(matrix), discount, below, self._band)
+
+    def solve(self, right: Floats, transposed: bool) -> Floats:
+        solution = np.array(right, order="C")
+        _substitute(self._band, self._below, transposed, solution.reshape(len(right), -1))
+        return solution
+
+
+@kernel
+def _bandwidths(starts: Ints, columns: Ints) -> tuple[int, int]:
+    below = above = 0
+    for row in range(len(starts) - 1):
+        for place in range(starts[row], starts[row + 1]):
+            offset = np.int64(columns[place]) - row
+            below = -offset if -offset > below else below  # type: ignore[assignment]
+            above = offset if offset > above else above  # type: ignore[assignment]
+    return below, above
+
+
+@vector_kernel
+def _factor(
+    starts: Ints, columns: Ints, entries: Floats, discount: float, below: int, band: Floats
+) -> None:
+    size, width = band.shape
+    for row in range(size):
+        band[row, below] = 1.0
+        for place in range(starts[row], starts[row + 1]):
+            band[row, columns[place] - row + below] -= discount * entries[place]
+        for offset in range(below):
+            if band[row, offset] != 0.0:
+                pivot = row - below + offset
+                factor = band[row, offset] / band[pivot, below]
+                band[row, offset] = factor
+                source, target = band[pivot, below + 1 :], band[row, offset + 1 :]
+                for i in range(min(width - below, size - pivot) - 1):
+                    target[i] -= factor * source[i]
+
+
+@vector_kernel
+def _substitute(band: Floats, below: int, transposed: bool, x: Floats) -> None:
+    size, count = x.shape
+    above = band.shape[1] - below - 1
+    for backward in range(2):
+        # Forward with L and back with U or, transposed, forward with Uᵀ and back with Lᵀ.
+        upper = (backward == 1) != transposed
+        reach = above if upper else below
+        for i in range(size):
+            row = size - 1 - i if backward else i
+            low = row + 1 if backward else max(row - reach, 0)
+            high = min(row + reach + 1, size) if backward else row
+            for other in range(low, high):
+                if transposed:
+                    factor = band[other, row - other + below]
+                else:
+                    factor = band[row, other - row + below]
+                if factor != 0.0:
+                    for j in range(count):
+                        x[row, j] -= factor * x[other, j]
+            if upper:
+                for j in range(count):
+                    x[row, j] /= band[row, below]

@@ -1,0 +1,1 @@
+"""Sources of transitions, and the noise that they draw."""

@@ -1,0 +1,106 @@
+"""A simulator's states and actions, listed at once or found one by one."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core import space as spaces
+from dualmdp.core.arrays import offsets
+from dualmdp.core.errors import InputError, show
+from dualmdp.core.mdp import END
+from dualmdp.core.space import Space, ask, is_function, is_label, labels, plain, terminal_test
+
+
+class Atlas:
+    """The rules that say which states exist, which are terminal, and what can be done in each."""
+
+    def __init__(
+        self, states: Any, actions: Any, terminal: Any, start: Any, max_states: int = 0
+    ) -> None:
+        self.discovering = states is None
+        self._start, self._max_states = start, max_states
+        self._actions = actions if is_function(actions) else labels(actions, "actions")
+        listed = () if states is None or isinstance(states, Space) else labels(states, "states")
+        self._terminal, ends = terminal_test(terminal, listed)
+        if isinstance(states, Space):
+            self._listed = states
+        elif states is not None:
+            known = listed if isinstance(listed, range) or not ends else set(listed)
+            unlisted = [state for state in ends if state not in known]
+            self._listed = self._chart([*listed, *unlisted] if unlisted else listed)
+        elif start is None:
+            raise InputError("give states, or a start from which they can be discovered")
+        self.space(start)
+
+    def space(self, start: Any = None) -> Space:
+        """The space with which a run from `start` begins. Under discovery each run gets its own."""
+        if self.discovering:
+            origins = [spaces.start_weights(s) for s in (start, self._start) if s is not None]
+            space = self._chart(list({state: 0 for origin in origins for state in origin}))
+        else:
+            space = self._listed
+        if not space.pairs:
+            raise InputError("there is nothing to decide: there is no state that is not terminal")
+        if start is not None:
+            space.distribution(start)
+        return space
+
+    def locate(self, space: Space, state: Any) -> int:
+        """The number of a next state that `space` may lack so far."""
+        if not is_label(state):
+            raise InputError("that cannot be a state; use numbers (not NaN), strings or tuples")
+        state = plain(state)
+        if state in space.state_index:
+            return space.state_index[state]
+        if not self.discovering:
+            if self._ends_at(state):
+                return END
+            raise InputError(
+                "that is not one of the states; add it to states, or return done=True with it"
+            )
+        if len(space.states) >= self._max_states:
+            raise InputError(f"max_states={self._max_states:,} states are already known. {ENDLESS}")
+        return space.add(state, self._actions_of(state))
+
+    def _ends_at(self, state: Hashable) -> bool:
+        """Whether a label that is not a state is terminal. A predicate may not expect it."""
+        try:
+            return bool(self._terminal and self._terminal(state))
+        except InputError:
+            return False
+
+    def _chart(self, states: Sequence[Hashable]) -> Space:
+        if self.discovering or callable(self._actions) or not self._actions:
+            space = Space.empty()
+            for state in states:
+                space.add(state, self._actions_of(state))
+            return space
+        count = len(self._actions)
+        if len(states) * count > spaces.MOST_PAIRS:
+            raise spaces.too_many_pairs()
+        live = np.ones(len(states), bool)
+        if self._terminal:
+            live[:] = [not self._terminal(state) for state in states]
+        return Space(
+            states, self._actions, offsets(live * count), np.tile(np.arange(count), live.sum())
+        )
+
+    def _actions_of(self, state: Hashable) -> Sequence[Hashable]:
+        if self._terminal and self._terminal(state):
+            return ()
+        actions = self._actions
+        if callable(actions):
+            given = ask(actions, "actions", state)
+            actions = labels(given, f"the actions of state {show(state)}")
+        if not actions:
+            raise InputError(
+                f"state {show(state)} has no action; give it one, or name it in terminal"
+            )
+        return actions
+
+
+ENDLESS = (
+    "Discovery does not end if the state holds a counter or a real number: "
+    "cap or round it. If the states are only many, raise the limit"
+)

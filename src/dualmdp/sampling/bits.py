@@ -1,0 +1,210 @@
+"""A bit generator whose output is a pure function of which call is drawing from it.
+
+A call holds a *ticket*: a stream (a state, if its actions share noise, or else a pair) and a draw
+number. With Sobol' noise, the call's j-th 64-bit word carries, in its high half, coordinate j of
+a point of a Sobol' sequence with a nested scramble of its own for each stream and replicate.
+Every word is XORed with a key that is independent of the point, so each call on its own sees
+independent uniform words, whatever the points are.
+"""
+
+import ctypes
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numba
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.jit import callback, kernel
+from dualmdp.core.transitions import Requests
+from dualmdp.sampling.sobol import DIMENSIONS, byte_tables
+
+STRATIFIED_WORDS = 512
+"""Words past the Sobol' dimensions, up to this many, are stratified one by one."""
+
+_U = np.uint64
+_DRAW_BITS = _U(35)
+_TABLES = byte_tables()
+_GOLDEN = _U(0x9E3779B97F4A7C15)
+_IDLE = _U(2**64 - 1)
+
+# The generator's memory. Writing a ticket to TICKET starts a new call.
+TICKET, _SEED, _REPLICATE_BITS, _STRATIFIED, _KEY, _INDEX, _TAIL, _WORD = range(8)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How the calls of one run get their random numbers.
+
+    Attributes
+    ----------
+    shared : bool
+        The k-th draws of all actions of a state see the same numbers.
+    stratified : bool
+        The draws of a pair are Sobol' points, and not independent.
+    replicates : int
+        A power of two. Draw k is point ``k // replicates`` of sequence ``k % replicates``.
+    inverted : bool
+        Common laws are drawn by their inverse CDF.
+    """
+
+    seed: int
+    shared: bool = False
+    stratified: bool = False
+    replicates: int = 1
+    inverted: bool = False
+
+    def tickets(self, requests: Requests, states: Ints) -> Ints:
+        stream = states if self.shared else requests.pair
+        return (stream << int(_DRAW_BITS)) + requests.draw
+
+    def memory(self) -> Ints:
+        """The memory of a generator that stands at the start of the first ticket."""
+        memory = np.zeros(_WORD + 1, np.uint64)
+        memory[_SEED] = np.random.SeedSequence(self.seed).generate_state(1, np.uint64)[0]
+        memory[_REPLICATE_BITS] = self.replicates.bit_length() - 1
+        memory[_STRATIFIED] = STRATIFIED_WORDS if self.stratified else 0
+        return memory
+
+
+def has_drawn(memory: Ints) -> bool:
+    return bool(memory[_WORD])
+
+
+class TicketBits(np.random.BitGenerator):
+    """The `numpy.random.BitGenerator` over such a memory."""
+
+    def __init__(self, memory: Ints) -> None:
+        super().__init__(0)
+        self.memory = memory
+        words = (ctypes.c_void_p * 5).from_address(_capsule_pointer(self.capsule, b"BitGenerator"))
+        next_64, next_32, next_double = _callbacks()
+        words[:] = [memory.ctypes.data, next_64, next_32, next_double, next_64]
+
+    @property  # type: ignore[override]
+    def state(self) -> dict[str, Any]:
+        return {"bit_generator": type(self).__name__, "state": self.memory.tolist()}
+
+    @state.setter
+    def state(self, value: dict[str, Any]) -> None:
+        self.memory[:] = value["state"]
+
+    @property
+    def seed_seq(self) -> np.random.SeedSequence:
+        """A seed that is new at each use and follows from the call in progress."""
+        return np.random.SeedSequence(self.random_raw(2).tolist())
+
+    def spawn(self, n_children: int) -> list[Any]:
+        return [np.random.PCG64(seed) for seed in self.seed_seq.spawn(n_children)]
+
+    def jumped(self, jumps: int = 1) -> np.random.PCG64:
+        return np.random.PCG64(self.seed_seq).jumped(jumps)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.memory.copy(),)
+
+
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+@cache
+def _callbacks() -> tuple[int, int, int]:
+    pointer = numba.types.CPointer(numba.uint64)
+    return (
+        callback(_next_64, numba.uint64(pointer)),
+        callback(_next_32, numba.uint32(pointer)),
+        callback(_next_double, numba.float64(pointer)),
+    )
+
+
+def _next_64(memory: Any) -> Any:
+    return _next_word(memory)
+
+
+def _next_32(memory: Any) -> Any:
+    return _next_word(memory) >> _U(32)
+
+
+def _next_double(memory: Any) -> Any:
+    return _next_uniform(memory)
+
+
+def first_uniforms(memory: Ints, tickets: Ints) -> Floats:
+    """What ``rng.random()`` would give at the start of each call."""
+    uniforms = np.empty(len(tickets))
+    _fill_uniforms(memory.copy(), tickets, uniforms)
+    return uniforms
+
+
+@kernel
+def _fill_uniforms(memory: Ints, tickets: Ints, uniforms: Floats) -> None:
+    for i in range(len(tickets)):
+        memory[TICKET] = tickets[i]
+        uniforms[i] = _next_uniform(memory)
+
+
+@kernel
+def _next_uniform(memory: Any) -> Any:
+    return np.int64(_next_word(memory) >> _U(11)) * 2.0**-53
+
+
+@kernel
+def _next_word(memory: Any) -> Any:
+    ticket = memory[TICKET]
+    if ticket != _IDLE:
+        bits = memory[_REPLICATE_BITS]
+        index = ((ticket & ((_U(1) << _DRAW_BITS) - _U(1))) >> bits) & _U(2**32 - 1)
+        memory[_KEY] = _mix(memory[_SEED] + _mix(ticket - (index << bits)))
+        memory[_TAIL] = _mix(memory[_KEY] ^ _mix(index + _GOLDEN))
+        memory[_INDEX], memory[_WORD], memory[TICKET] = index, _U(0), _IDLE
+    word = memory[_WORD]
+    memory[_WORD] = word + _U(1)
+    offset = (word + _U(1)) * _GOLDEN
+    random = _mix(memory[_TAIL] + offset)
+    if word >= memory[_STRATIFIED]:
+        return random
+    key, index = _mix(memory[_KEY] + offset), memory[_INDEX]
+    if word < _U(DIMENSIONS):
+        digits = _U(0)
+        for byte in range(4):
+            digits ^= _TABLES[word, byte, (index >> _U(8 * byte)) & _U(255)]
+    else:
+        # The first dimension again, in an order that keeps each aligned block of 2^m together.
+        digits = _reverse(_scramble(_reverse(index), _mix(~key)))
+    return (_U(_reverse(_scramble(digits, key))) << _U(32)) | (random >> _U(32))
+
+
+@kernel
+def _scramble(digits: Any, key: Any) -> Any:
+    """Flip each bit by a keyed hash of the bits below it: Owen's scramble, first digit lowest.
+
+    Sums, products with odd numbers and XORs with even multiples all carry upwards only.
+    """
+    other = _mix(key)
+    digits ^= digits * _U(0x3D20ADEA)
+    digits = (digits + key) * ((key >> _U(32)) | _U(1))
+    digits ^= digits * _U(0x05526C56)
+    digits = (digits + other) * ((other >> _U(32)) | _U(1))
+    digits ^= digits * _U(0x53A22864)
+    return digits ^ _mix(other)
+
+
+@kernel
+def _reverse(x: Any) -> Any:
+    """The low 32 bits, in reverse order."""
+    x = ((x >> _U(1)) & _U(0x55555555)) | ((x & _U(0x55555555)) << _U(1))
+    x = ((x >> _U(2)) & _U(0x33333333)) | ((x & _U(0x33333333)) << _U(2))
+    x = ((x >> _U(4)) & _U(0x0F0F0F0F)) | ((x & _U(0x0F0F0F0F)) << _U(4))
+    x = ((x >> _U(8)) & _U(0x00FF00FF)) | ((x & _U(0x00FF00FF)) << _U(8))
+    return (x >> _U(16)) | ((x & _U(0xFFFF)) << _U(16))
+
+
+@kernel
+def _mix(x: Any) -> Any:
+    """The output function of SplitMix64."""
+    x = (x ^ (x >> _U(30))) * _U(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> _U(27))) * _U(0x94D049BB133111EB)
+    return x ^ (x >> _U(31))

@@ -1,0 +1,201 @@
+"""Steps that work on integer indices: one call at a time in Numba, or many at once in NumPy."""
+
+from collections.abc import Callable
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import numba
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.errors import InputError, show
+from dualmdp.core.mdp import END
+from dualmdp.core.space import Space
+from dualmdp.core.transitions import Requests
+from dualmdp.sampling.bits import TICKET, Noise
+from dualmdp.sampling.laws import Generators
+from dualmdp.sampling.source import Answers, BadAnswer, Source
+
+
+def action_indices(space: Space, per_state: bool) -> Ints:
+    """The integer that a step is given for each action label.
+
+    Labels that could be read both as themselves and as positions are refused.
+    """
+    _refuse_ambiguous(space.states, "states")
+    if not per_state:
+        _refuse_ambiguous(space.actions, "actions")
+        return np.arange(len(space.actions))
+    for action in space.actions:
+        if not isinstance(action, Integral):
+            raise InputError(
+                f"actions(state) gave {show(action)}; for a step on indices it must give integers"
+            )
+    return np.array(space.actions, np.int64)
+
+
+def _refuse_ambiguous(labels: Any, name: str) -> None:
+    positions = range(len(labels))
+    if labels != positions and all(isinstance(label, Integral) for label in labels):
+        for position, label in zip(positions, labels, strict=True):
+            if position != label:
+                raise InputError(
+                    f"{name} has {label} in position {position}, and a step on indices could be "
+                    f"meant to get either; use {name}=range({len(labels)}), or names for labels"
+                )
+
+
+class IndexedSource(Source):
+    def __init__(self, actions: Ints, space: Space, noise: Noise, minimize: bool) -> None:
+        super().__init__(space, noise, minimize)
+        self._pair_state = space.state_of(np.arange(space.pairs))
+        self._pair_action = actions[space.pair_action]
+
+    def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:
+        next_state, reward, done = (part[:count] for part in returned)
+        self._check_rewards(reward)
+        size = len(self.space.states)
+        valid = done | ((next_state >= 0) & (next_state < size))
+        if next_state.dtype.kind == "f":
+            valid &= done | (next_state == np.floor(next_state))
+        if not valid.all():
+            position = int(valid.argmin())
+            raise BadAnswer(
+                position,
+                f"the next state {next_state[position]}; it must be an index from 0 to {size - 1}",
+            )
+        return np.where(done, np.int64(END), next_state).astype(np.int64, copy=False), reward
+
+
+class CompiledSource(IndexedSource):
+    def __init__(
+        self, loop: Callable[..., None], actions: Ints, space: Space, noise: Noise, minimize: bool
+    ) -> None:
+        super().__init__(actions, space, noise, minimize)
+        self._generators = Generators(noise)
+        self.call = partial(_call_compiled, loop, self._generators)
+
+    @property
+    def may_have_drawn(self) -> bool:
+        return self._generators.used
+
+    def prepare(self, requests: Requests) -> tuple[Any, ...]:
+        states = self._pair_state[requests.pair]
+        return self.noise.tickets(requests, states), states, self._pair_action[requests.pair]
+
+
+def compile_loop(function: Callable[..., Any]) -> Callable[..., None]:
+    """A loop that fills a block from a Numba step. It cannot be cached, so it is kept small."""
+    step = function if numba.extending.is_jitted(function) else numba.njit(function)
+    _check_types(step)
+
+    @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
+    def loop(rng: Any, memory: Any, tickets: Any, states: Any, actions: Any, out: Any) -> None:
+        next_state, reward, done, finished = out
+        for i in range(len(tickets)):
+            memory[TICKET] = tickets[i]
+            answer = step(states[i], actions[i], rng) + (False,)  # noqa: RUF005
+            next_state[i], reward[i], done[i] = answer[0], answer[1], answer[2]
+            finished[0] = i + 1
+
+    return loop  # type: ignore[no-any-return]
+
+
+def _check_types(step: Any) -> None:
+    types = numba.types
+    arguments = numba.int64, numba.int64, numba.typeof(np.random.default_rng(0))
+    try:
+        returned = step.get_call_template(arguments, {}) and step.typingctx.resolve_function_type(
+            numba.typeof(step), arguments, {}
+        )
+    except (numba.core.errors.NumbaError, TypeError) as error:
+        raise InputError(f"Numba cannot compile step(state, action, rng): {error}") from None
+    kinds = (
+        types.Integer,
+        (types.Float, types.Integer, types.Boolean),
+        (types.Boolean, types.Integer),
+    )
+    parts = returned.return_type if returned else None
+    if not (
+        isinstance(parts, types.BaseTuple)
+        and 2 <= len(parts) <= 4
+        and all(map(isinstance, parts, kinds))
+    ):
+        raise InputError(
+            f"the compiled step returns {parts}; it must return (next_state, reward) or "
+            "(next_state, reward, done): an integer, a number and a boolean"
+        )
+
+
+def _call_compiled(
+    loop: Callable[..., None], generators: Generators, tickets: Ints, states: Ints, actions: Ints
+) -> Answers:
+    size = len(tickets)
+    returned = np.empty(size, np.int64), np.empty(size), np.empty(size, bool)
+    finished = np.zeros(1, np.int64)
+    rng, memory = generators.take()
+    try:
+        loop(rng, memory, tickets, states, actions, (*returned, finished))
+    except Exception as failure:
+        return Answers(returned, int(finished[0]), failure)
+    finally:
+        generators.give_back(rng, memory)
+    return Answers(returned, size)
+
+
+class BatchedSource(IndexedSource):
+    # A batch has one generator, so where batches begin must not depend on the clock.
+    block_sizes = (1 << 14, 1 << 14)
+
+    def __init__(
+        self, step: Callable[..., Any], actions: Ints, space: Space, noise: Noise, minimize: bool
+    ) -> None:
+        super().__init__(actions, space, noise, minimize)
+        self.call = partial(_call_batched, step)
+
+    def prepare(self, requests: Requests) -> tuple[Any, ...]:
+        seed = [self.noise.seed, int(requests.pair[0]), int(requests.draw[0])]
+        return seed, self._pair_state[requests.pair], self._pair_action[requests.pair]
+
+    def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:
+        if count and isinstance(returned, str):
+            raise BadAnswer(0, returned)
+        return super()._decode(returned if count else _NOTHING, count)
+
+    def _where(self, requests: Requests, position: int) -> str:
+        first = self.space.describe(requests.pair[0])
+        return f"for a batch of {len(requests):,} calls that begins with {first}"
+
+    def _spent(self, requests: Requests, answers: Answers) -> int:
+        return len(requests)
+
+
+_NOTHING = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool)
+
+
+def _call_batched(
+    step: Callable[..., Any], seed: list[int], states: Ints, actions: Ints
+) -> Answers:
+    try:
+        answer = step(states, actions, np.random.default_rng(seed))
+    except (Exception, SystemExit) as failure:
+        return Answers(None, 0, failure)
+    return Answers(_columns(answer, len(states)), len(states))
+
+
+def _columns(answer: Any, size: int) -> tuple[Any, ...] | str:
+    """A batch's next states, rewards and ends as arrays, or what is wrong with them."""
+    if not isinstance(answer, tuple | list) or not 2 <= len(answer) <= 4:
+        return f"{show(answer)}; it must return the arrays (next_states, rewards[, done])"
+    columns = [np.asarray(part) for part in (*answer, False)[:3]]
+    for name, column in zip(("next states", "rewards", "done"), columns, strict=True):
+        if column.shape not in ((), (size,)) or column.dtype.kind not in "fiub":
+            return (
+                f"{name} of shape {column.shape} and type {column.dtype} for a batch of {size}; "
+                "it must return one number for each call"
+            )
+    next_state, reward, done = (np.broadcast_to(column, size) for column in columns)
+    if done.dtype != bool and not np.isin(done, (0, 1)).all():
+        return "values of done other than True and False"
+    return next_state, reward.astype(float), done.astype(bool)

@@ -1,0 +1,154 @@
+"""A step written in plain Python, on the user's own labels."""
+
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from functools import partial
+from itertools import repeat
+from numbers import Real
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Floats, Ints, with_room
+from dualmdp.core.checks import LARGEST_REWARD, is_flag
+from dualmdp.core.errors import InputError, show
+from dualmdp.core.mdp import END
+from dualmdp.core.space import Space, is_label
+from dualmdp.core.transitions import Requests
+from dualmdp.sampling.atlas import Atlas
+from dualmdp.sampling.bits import TICKET, Noise
+from dualmdp.sampling.laws import Generators
+from dualmdp.sampling.source import Answers, BadAnswer, Source
+
+_UNKNOWN = -2
+_NUMBERS = (Real, Decimal, np.bool_)
+SHAPE = "it must return (next_state, reward) or (next_state, reward, done)"
+
+
+class PlainSource(Source):
+    block_sizes = (1, 1 << 13)
+
+    def __init__(
+        self, step: Callable[..., Any], atlas: Atlas, space: Space, noise: Noise, minimize: bool
+    ) -> None:
+        super().__init__(space, noise, minimize)
+        self._atlas = atlas
+        self._generators = Generators(noise)
+        self.call = partial(_call, step, self._generators)
+        self._states, self._actions = _Labels(self.space.states), _Labels(self.space.actions)
+
+    @property
+    def may_have_drawn(self) -> bool:
+        return self._generators.used
+
+    def prepare(self, requests: Requests) -> tuple[Any, ...]:
+        states = self.space.state_of(requests.pair)
+        return (
+            self.noise.tickets(requests, states).tolist(),
+            self._states.take(states),
+            self._actions.take(self.space.pair_action[requests.pair]),
+        )
+
+    def _decode(self, returned: list[Any], count: int) -> tuple[Ints, Floats]:
+        returned = returned[:count]
+        widths = _widths(returned)
+        reward = self._rewards(list(map(itemgetter(1), returned)))
+        self._check_rewards(reward)
+        done = None if widths <= {2} else _done(returned)
+        return self._next_states(list(map(itemgetter(0), returned)), done), reward
+
+    def _rewards(self, rewards: list[Any]) -> Floats:
+        suspects = {kind for kind in set(map(type, rewards)) if not issubclass(kind, _NUMBERS)}
+        for position, reward in enumerate(rewards if suspects else ()):
+            if type(reward) in suspects and not _is_scalar_array(reward):
+                raise self._bad_reward(position, reward)
+        try:
+            return np.array(rewards, float)
+        except OverflowError:
+            return np.array([min(max(r, -LARGEST_REWARD), LARGEST_REWARD) for r in rewards], float)
+
+    def _next_states(self, states: list[Any], done: Bools | None) -> Ints:
+        known = self.space.state_index
+        try:
+            numbers = np.fromiter(map(known.get, states, repeat(_UNKNOWN)), np.int64, len(states))
+        except TypeError:
+            numbers = np.array(
+                [known.get(s, _UNKNOWN) if is_label(s) else _UNKNOWN for s in states]
+            )
+        if done is not None:
+            numbers[done] = END
+        found: dict[int, int] = {}
+        for position in (numbers == _UNKNOWN).nonzero()[0].tolist():
+            state = states[position]
+            try:
+                found[position] = self._atlas.locate(self.space, state)
+            except InputError as error:
+                raise BadAnswer(position, f"the next state {show(state)}, but {error}") from None
+        numbers[list(found)] = list(found.values())
+        return numbers
+
+
+def _call(
+    step: Callable[..., Any],
+    generators: Generators,
+    tickets: list[int],
+    states: list[Any],
+    actions: list[Any],
+) -> Answers:
+    rng, array = generators.take()
+    memory = memoryview(array)  # type: ignore[arg-type]
+    returned: list[Any] = []
+    try:
+        for memory[TICKET], state, action in zip(tickets, states, actions, strict=True):
+            returned.append(step(state, action, rng))
+    except (Exception, KeyboardInterrupt, SystemExit) as failure:
+        return Answers(returned, len(returned), failure)
+    finally:
+        generators.give_back(rng, array)
+    return Answers(returned, len(returned))
+
+
+class _Labels:
+    """Looks up many labels at once in a list that may grow."""
+
+    def __init__(self, labels: Sequence[Any]) -> None:
+        self._labels = labels
+        self._array = np.zeros(0, object)
+        self._filled = 0
+
+    def take(self, positions: Ints) -> list[Any]:
+        if self._filled < len(self._labels):
+            new = np.fromiter(self._labels[self._filled :], object)
+            self._array = with_room(self._array, len(self._labels))
+            self._array[self._filled : len(self._labels)] = new
+            self._filled = len(self._labels)
+        labels: list[Any] = self._array[positions].tolist()
+        return labels
+
+
+def _widths(returned: list[Any]) -> set[int]:
+    """The lengths of the returned tuples, once each is known to have a valid shape."""
+    if all(issubclass(kind, tuple | list) for kind in set(map(type, returned))):
+        widths = set(map(len, returned))
+        if widths <= {2, 3, 4}:
+            return widths
+    position = next(
+        position
+        for position, answer in enumerate(returned)
+        if not isinstance(answer, tuple | list) or not 2 <= len(answer) <= 4
+    )
+    raise BadAnswer(position, f"{show(returned[position])}; {SHAPE}")
+
+
+def _done(returned: list[Any]) -> Bools:
+    flags = [len(answer) > 2 and answer[2] for answer in returned]
+    if not set(map(type, flags)) <= {bool, np.bool_}:
+        for position, flag in enumerate(flags):
+            if not is_flag(flag):
+                raise BadAnswer(position, f"done={show(flag)}; it must be True or False")
+    return np.array(flags, bool)
+
+
+def _is_scalar_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.shape == () and value.dtype.kind in "fiub"

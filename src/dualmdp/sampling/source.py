@@ -1,0 +1,107 @@
+"""What all kinds of simulator share: a block is prepared, called and read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.checks import LARGEST_REWARD
+from dualmdp.core.errors import InputError, SimulatorError, show
+from dualmdp.core.space import Space
+from dualmdp.core.transitions import Requests, Transitions
+from dualmdp.sampling.bits import Noise
+
+
+@dataclass(frozen=True)
+class Answers:
+    """What a step returned for the first `count` calls of a block, and why it got no further."""
+
+    returned: Any
+    count: int
+    failure: BaseException | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The usable start of a block, the calls spent on the block, and what stopped it."""
+
+    transitions: Transitions
+    calls: int
+    failure: BaseException | None
+
+
+class BadAnswer(Exception):
+    """Call number `position` of a block returned something wrong. `problem` ends a sentence."""
+
+    def __init__(self, position: int, problem: str) -> None:
+        self.position, self.problem = position, problem
+
+
+class Source(ABC):
+    """A simulator, set up for one run.
+
+    ``call(*prepare(requests))`` depends on nothing else and changes nothing, so it can be
+    interrupted or sent elsewhere. `read` numbers new states, so blocks are read in order.
+    """
+
+    call: Callable[..., Answers]
+    block_sizes = (1, 1 << 16)
+    """The least and the most calls to make at once."""
+
+    def __init__(self, space: Space, noise: Noise, minimize: bool) -> None:
+        self.space, self.noise = space, noise
+        self._minimize = minimize
+
+    @property
+    def may_have_drawn(self) -> bool:
+        """False if the step is known never to have used its generator."""
+        return True
+
+    @abstractmethod
+    def prepare(self, requests: Requests) -> tuple[Any, ...]:
+        """The arguments of `call`."""
+
+    @abstractmethod
+    def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:
+        """The next states and rewards of the first `count` calls. Raises `BadAnswer`."""
+
+    def read(self, requests: Requests, answers: Answers) -> Reading:
+        count, failure = answers.count, answers.failure
+        if failure is not None and not isinstance(failure, KeyboardInterrupt):
+            where = self._where(requests, count)
+            failure = SimulatorError(f"step raised {failure!r} {where}")
+            failure.__cause__ = answers.failure
+        while True:
+            try:
+                next_state, reward = self._decode(answers.returned, count)
+                break
+            except BadAnswer as bad:
+                count = bad.position
+                where = self.space.describe(requests.pair[count])
+                failure = InputError(f"for {where}, step returned {bad.problem}")
+        reward = -reward if self._minimize else reward
+        calls = self._spent(requests, answers)
+        return Reading(Transitions(requests.pair[:count], next_state, reward), calls, failure)
+
+    def _where(self, requests: Requests, position: int) -> str:
+        return f"for {self.space.describe(requests.pair[position])}"
+
+    def _spent(self, requests: Requests, answers: Answers) -> int:
+        return min(answers.count + (answers.failure is not None), len(requests))
+
+    def _check_rewards(self, reward: Floats) -> None:
+        sound = np.abs(reward) < LARGEST_REWARD
+        if not sound.all():
+            position = int(sound.argmin())
+            raise self._bad_reward(position, reward[position].item())
+
+    def _bad_reward(self, position: int, reward: Any) -> BadAnswer:
+        name = "cost" if self._minimize else "reward"
+        return BadAnswer(
+            position,
+            f"the {name} {show(reward)}; it must be a finite number, below {LARGEST_REWARD:g} in "
+            "size (to forbid an action, leave it out of actions)",
+        )

@@ -1,0 +1,76 @@
+"""Sampling from a known model."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.errors import InputError
+from dualmdp.core.jit import kernel
+from dualmdp.core.mdp import END, Outcomes
+from dualmdp.core.space import Space, describe_pair
+from dualmdp.core.transitions import Requests
+from dualmdp.sampling.bits import Noise, first_uniforms
+from dualmdp.sampling.source import Answers, Source
+
+
+class Table:
+    """A model's outcomes, ready to be drawn by their inverse CDF."""
+
+    def __init__(self, outcomes: Outcomes, space: Space, minimize: bool) -> None:
+        self._outcomes, self._space, self._sign = outcomes, space, -1.0 if minimize else 1.0
+        self._cumulative = np.empty_like(outcomes.probability)
+        _accumulate(outcomes.first, outcomes.probability, self._cumulative)
+
+    def draw(self, pairs: Ints, uniforms: Floats) -> tuple[Ints, Floats]:
+        drawn = np.empty(len(pairs), np.int64)
+        _search(self._outcomes.first, self._cumulative, pairs, uniforms, drawn)
+        return self._outcomes.next_state[drawn].astype(np.int64), self._outcomes.reward[drawn]
+
+    def step(self, state: Any, action: Any, rng: np.random.Generator) -> tuple[Any, float, bool]:
+        """One transition in the user's labels. One that ends the run returns `state` itself."""
+        index = self._space.state_index.get(state)
+        pair = None if index is None else self._space.find_pair(index, action)
+        if pair is None:
+            raise InputError(f"the model has no {describe_pair(state, action)}")
+        (after,), (reward,) = self.draw(np.array([pair]), rng.random(1))
+        done = bool(after == END)
+        return state if done else self._space.states[after], self._sign * float(reward), done
+
+
+class TableSource(Source):
+    def __init__(self, table: Table, space: Space, noise: Noise, minimize: bool) -> None:
+        # The table's rewards are already to be maximised.
+        super().__init__(space, noise, minimize=False)
+        self.call = partial(_call, table, noise.memory())
+
+    def prepare(self, requests: Requests) -> tuple[Any, ...]:
+        return requests.pair, self.noise.tickets(requests, self.space.state_of(requests.pair))
+
+    def _decode(self, returned: tuple[Ints, Floats], count: int) -> tuple[Ints, Floats]:
+        return returned
+
+
+def _call(table: Table, memory: Ints, pairs: Ints, tickets: Ints) -> Answers:
+    return Answers(table.draw(pairs, first_uniforms(memory, tickets)), len(pairs))
+
+
+@kernel
+def _accumulate(first: Ints, probability: Floats, cumulative: Floats) -> None:
+    for pair in range(len(first) - 1):
+        total = 0.0
+        for place in range(first[pair], first[pair + 1]):
+            total += probability[place]
+            cumulative[place] = total
+
+
+@kernel
+def _search(first: Ints, cumulative: Floats, pairs: Ints, uniforms: Floats, drawn: Ints) -> None:
+    for i in range(len(pairs)):
+        low, left = first[pairs[i]], first[pairs[i] + 1] - first[pairs[i]]
+        while left > 1:
+            half = left >> 1
+            low += half * (cumulative[low + half - 1] <= uniforms[i])
+            left -= half
+        drawn[i] = low
