@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def cases():
+    """The folder of outside test data, which is not part of the repository."""
+    folder = os.environ.get("DUALMDP_CASES")
+    if not folder:
+        pytest.skip("DUALMDP_CASES is not set")
+    return Path(folder)

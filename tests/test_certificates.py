@@ -1,0 +1,174 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import dualmdp as dm
+from benchmarks.traps import TRAPS, verdict
+from tests.helpers import random_arrays, shop, true_regret
+
+GUARANTEES = ["asymptotic", "rigorous"]
+
+
+@pytest.mark.parametrize("guarantee, seeds", [("asymptotic", 20), ("rigorous", 4)])
+@pytest.mark.parametrize("stopping", ["budget", "tolerance"])
+@pytest.mark.parametrize("name", TRAPS)
+def test_certificates_hold_on_the_traps(name, stopping, guarantee, seeds):
+    trap = TRAPS[name]()
+    stop = {"budget": trap.budget}
+    if stopping == "tolerance":
+        stop = {"tolerance": trap.tolerance, "budget": 30_000}
+    wrong = [
+        any(verdict(trap, seed=seed, guarantee=guarantee, **stop)[:2]) for seed in range(seeds)
+    ]
+    assert sum(wrong) <= 0.05 * seeds
+
+
+def test_the_traps_catch_a_certificate_without_its_guard(monkeypatch):
+    def no_guard(fit, misses, rng):
+        return np.zeros((2, fit.mdp.pairs))
+
+    monkeypatch.setattr("dualmdp.certificates.asymptotic._unseen", no_guard)
+    trap = TRAPS["rare disaster"]()
+    assert sum(verdict(trap, seed=seed, tolerance=trap.tolerance)[0] for seed in range(10)) >= 5
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+@pytest.mark.parametrize("seed", range(12))
+def test_certificates_hold_on_random_models(seed, guarantee):
+    P, _ = random_arrays(seed, states=5, actions=3)
+    numbers = np.random.default_rng(seed).normal(seed % 3 - 1, size=P.shape)
+    options = {
+        "costs" if seed % 2 else "rewards": numbers,
+        "terminal": [4] if seed % 4 == 0 else None,
+    }
+    model = dm.Model.from_arrays(P, start=0, **options)
+    best = dm.solve(model, discount=0.8).start_value
+    for budget in (15, 200, 20_000, 500_000):
+        result = dm.learn(
+            model.simulator(), discount=0.8, budget=budget, guarantee=guarantee, seed=0
+        )
+        true = dm.evaluate(result.policy, model, discount=0.8).start_value
+        low, high = result.certificate.value_interval
+        assert abs(best - true) <= result.certificate.regret + 1e-6 and low <= true <= high
+    assert result.certificate.regret < 0.5 and high - low < 1
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_a_tolerance_stops_at_the_first_look_that_meets_it(guarantee):
+    problem = dm.problems.taxi(6)
+    result = dm.learn(problem.simulator, discount=0.9, tolerance=0.5, guarantee=guarantee, seed=0)
+    assert (result.status, result.certificate.kind) == ("certified", guarantee)
+    assert [past.regret <= 0.5 for past in result.history][-2:] == [False, True]
+    assert true_regret(result.policy, problem) <= result.certificate.regret + 1e-6
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_tolerance_zero_proves_the_policy_in_every_state(guarantee):
+    model = dm.problems.taxi(5).model
+    options = {"tolerance": 0, "guarantee": guarantee, "start": 0, "seed": 0}
+    result = dm.learn(model.simulator(), discount=0.9, **options)
+    assert (result.status, result.certificate.regret, result.open_states) == ("certified", 0, ())
+    assert result.policy == dm.solve(model, discount=0.9).policy
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_tolerance_zero_names_the_states_with_ties(guarantee):
+    def step(state, action, rng):
+        return state, rng.random() + action * (state == "clear")
+
+    simulator = dm.Simulator(step, states=["clear", "tied"], actions=2, reward_range=(0, 2))
+    result = dm.learn(
+        simulator, discount=0.5, tolerance=0, budget=50_000, guarantee=guarantee, seed=0
+    )
+    assert (result.status, result.open_states) == ("budget_exhausted", ("tied",))
+    assert "'tied'" in str(result)
+
+
+def test_tolerance_zero_is_refused_under_discovery():
+    with pytest.raises(dm.InputError, match="list the states"):
+        dm.learn(shop(states=None, start=0), discount=0.9, tolerance=0)
+
+
+def test_a_reward_out_of_range_widens_it_or_is_an_error():
+    result = dm.learn(shop(reward_range=(-6, 10)), discount=0.9, budget=5000, seed=0)
+    assert result.reward_range[1] > 15 and "widened" in str(result)
+    with pytest.raises(dm.InputError, match=r"state \d, action \d.*outside reward_range") as caught:
+        dm.learn(shop(reward_range=(-6, 10)), discount=0.9, guarantee="rigorous", seed=0)
+    assert caught.value.result.certificate is None
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_scaling_rewards_scales_the_certificate(guarantee):
+    def learn(unit):
+        def step(state, action, rng):
+            return rng.integers(3), unit * rng.beta(1 + action, 1 + state)
+
+        simulator = dm.Simulator(step, states=3, actions=2, reward_range=(0, unit))
+        return dm.learn(simulator, discount=0.9, budget=3000, guarantee=guarantee, seed=0)
+
+    for unit in (2.0**-60, 2.0**60):
+        assert learn(unit).certificate.regret / unit == pytest.approx(learn(1).certificate.regret)
+
+
+@pytest.mark.parametrize("discount", [0, 0.999999])
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+@pytest.mark.parametrize("reward", [0.0, 3.0])
+def test_a_range_of_one_point(reward, guarantee, discount):
+    simulator = dm.Simulator(
+        lambda s, a, rng: (a, reward),
+        states=2,
+        actions=2,
+        reward_range=(reward, reward),
+        can_end=False,
+    )
+    result = dm.learn(simulator, discount=discount, tolerance=1e-3, guarantee=guarantee, seed=0)
+    assert result.status == "certified"
+    assert result.certificate.value_interval == pytest.approx([reward / (1 - discount)] * 2)
+
+
+def test_rigorous_without_its_dense_matrix(monkeypatch):
+    monkeypatch.setattr("dualmdp.certificates.rigorous._MOST_DENSE", 0)
+    model = dm.problems.taxi(5).model
+    result = dm.learn(model.simulator(), discount=0.5, tolerance=0, guarantee="rigorous", seed=0)
+    assert result.status == "certified" and result.policy == dm.solve(model, discount=0.5).policy
+
+
+def test_the_default_certificate_on_a_model_too_large_to_be_dense():
+    problem = dm.problems.taxi(20_000, longest=2)
+    result = dm.learn(problem.model.simulator(), discount=0.5, budget=5_000_000, seed=0)
+    true = dm.evaluate(result.policy, problem.model, discount=0.5)
+    low, high = result.certificate.value_interval
+    assert (
+        true.certificate.regret <= result.certificate.regret < 1 and low < true.start_value < high
+    )
+
+
+def test_the_rigorous_sets_hold_at_all_times_as_often_as_promised():
+    from dualmdp.certificates.confidence import reward_intervals, successor_balls
+    from dualmdp.core.counts import Counts
+    from dualmdp.core.goal import Goal
+    from dualmdp.core.space import Space
+    from dualmdp.core.transitions import Transitions
+    from dualmdp.methods.guided import Design, Guided
+
+    pairs, rng, truth = 400, np.random.default_rng(0), np.array([0.6, 0.3, 0.08, 0.02])
+    space = Space(range(4), range(100), np.arange(5) * 100, np.tile(np.arange(100), 4))
+    goal = Goal(0.5, None, False, (0.0, 1.0), False, False)
+    method = Guided(Counts(space, 2, True), goal, Design(True, False, False, False, None, 0))
+    ball_missed, mean_missed, risk = (
+        np.zeros(pairs, bool),
+        np.zeros(pairs, bool),
+        np.full(pairs, 0.3),
+    )
+    for calls in np.geomspace(1, 300, 40).astype(int):
+        size = pairs * calls
+        states, rewards = rng.choice(4, size, p=truth), rng.beta(0.2, 0.8, size)
+        method.tell(Transitions(np.arange(pairs).repeat(calls), states, rewards))
+        balls = successor_balls(method.fit(), risk)
+        low, high = reward_intervals(method.fit(), risk)
+        finite = np.isfinite(balls.radius)
+        centre = balls.centre.transitions.toarray()[finite]
+        ball_missed[finite] |= stats.entropy(centre, truth, axis=1) > balls.radius[finite]
+        mean_missed |= (low > 0.2) | (high < 0.2)
+    assert ball_missed.mean() <= 0.3 and mean_missed.mean() <= 0.3
+    assert (high - low).max() < 0.05 and balls.radius.max() < 0.01

@@ -1,0 +1,120 @@
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+
+from dualmdp.cli.app import main
+
+SOURCE = """import dualmdp as dm
+
+def step(state, action, rng):
+    print("noise")
+    return state, rng.random() + (action == "=A1")
+
+sim = dm.Simulator(step, states=[(0, "é"), (1, "b")], actions=["=A1", "wait"], reward_range=(0, 2))
+model = dm.Model.from_arrays([[[1.0]]], rewards=[2.0])
+rule = {(0, "é"): "wait", (1, "b"): "wait"}
+
+def fragile(after=500):
+    calls = iter(range(after))
+    return dm.Simulator(lambda s, a, rng: (s, next(calls) % 1), states=["x"], actions=["y"])
+"""
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    (tmp_path / "mine.py").write_text(SOURCE, encoding="utf-8")
+    (tmp_path / "broken.py").write_text("import nothing_of_the_kind")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["dualmdp", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_a_ready_problem_is_compared_with_its_exact_optimum(run):
+    code, out, _ = run("learn taxi --set sites=5 --tolerance 0 --seed 0")
+    assert code == 0 and "clockwise" in out and "optimal in 5 of 5 states" in out
+
+
+def test_json_is_all_that_standard_output_holds(run):
+    code, out, err = run("learn mine.py:sim --discount 0.5 --budget 1e3 --json --start (1,'b')")
+    document = json.loads(out)
+    assert (code, document["status"], document["calls"]) == (0, "completed", 1000)
+    first = document["states"][0]
+    assert (first["state"], first["action"], first["occupancy"]) == ([0, "é"], "=A1", 0)
+    assert first["value"] == pytest.approx(3, abs=0.05) and "noise" in err
+    assert document["certificate"]["kind"] == "asymptotic"
+
+
+def test_a_missed_tolerance_still_writes_the_result(run, tmp_path):
+    code, _, _ = run("learn mine.py:sim --discount 0.5 --budget 16 --tolerance 0.01 --out p.csv")
+    with open(tmp_path / "p.csv", encoding="utf-8-sig") as file:
+        first = next(csv.DictReader(file))
+    assert code == 3 and (first["state"], first["action"]) == ("(0, 'é')", "'=A1")
+    assert (first["runner_up"], float(first["runner_up_loss"])) == (
+        "wait",
+        pytest.approx(1, abs=0.5),
+    )
+
+
+def test_solve_evaluate_and_check(run):
+    assert (
+        json.loads(run("solve mine.py:model --discount 0.5 --json")[1])["states"][0]["value"] == 4
+    )
+    out = run("evaluate mine.py:sim --policy mine.py:rule --discount 0.5 --budget 2e4 --json")[1]
+    assert 2 <= json.loads(out)["certificate"]["regret"] < 2.2
+    assert run("check queue")[0] == 0
+    code, out, _ = run("check mine.py:fragile --set after=3")
+    assert code == 2 and "StopIteration" in out
+
+
+def test_a_failing_step_keeps_its_samples_and_the_earlier_file(run, tmp_path):
+    (tmp_path / "p.json").write_text("earlier")
+    code, _, err = run("learn mine.py:fragile --discount 0.5 --out p.json")
+    assert code == 2 and "state 'x', action 'y' (mine.py, line 13)" in err
+    assert (tmp_path / "p.json").read_text() == "earlier"
+    assert json.loads((tmp_path / "p.partial.json").read_text())["calls"] == 501
+
+
+@pytest.mark.parametrize(
+    "line, message",
+    [
+        ("learn taxi --discount 1", "discount is 1"),
+        ("learn taxi --budget 5", "too small"),
+        ("learn taxi --set wheels=4", "wheels"),
+        ("learn taxi --set sites=1", "sites is 1"),
+        ("learn taxi --out no/p.csv", "missing"),
+        ("learn taxi --out p.doc", ".csv or .json"),
+        ("learn bus", "one of car_rental"),
+        ("learn gone.py:sim", "no file"),
+        ("learn broken.py:sim", "ModuleNotFoundError"),
+        ("learn mine.py:other", "it has sim, model"),
+        ("learn mine.py:step", "Name a Simulator"),
+        ("learn mine.py:sim", "give --discount"),
+        ("solve mine.py:sim --discount 0.5", "takes a Model"),
+    ],
+)
+def test_bad_input_exits_with_2_and_one_message(run, line, message):
+    code, out, err = run(line)
+    assert (code, out) == (2, "") and err.startswith("error: ") and message in err
+
+
+def test_reproduce(run, tmp_path):
+    assert run("reproduce --calls 1e4 --seeds 2 --out f")[0] == 0
+    curves = json.loads((tmp_path / "f/reproduce.json").read_text())
+    assert [curve["gap"][-1] < 0.5 for curve in curves] == [False] * 3 + [True] * 3
+    assert (tmp_path / "f/gap.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_help_does_not_load_numba():
+    command = [sys.executable, "-X", "importtime", "-m", "dualmdp", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "learn" in done.stdout and "numba" not in done.stderr

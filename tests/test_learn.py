@@ -1,0 +1,227 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import FrozenInstanceError
+
+import numpy as np
+import pytest
+
+import dualmdp as dm
+from tests.helpers import same_result, shop, true_regret
+
+MODES = [
+    {},
+    {"guarantee": None},
+    {"guarantee": "rigorous"},
+    {"noise": "independent"},
+    {"noise": "independent", "guarantee": None},
+    {"method": "uniform"},
+    {"method": "spd"},
+]
+
+
+@pytest.mark.parametrize("budget", [21, 22, 100, 777, 12_345])
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_the_budget_is_spent_exactly(mode, budget):
+    simulator = shop()
+    result = dm.learn(simulator, discount=0.9, budget=budget, seed=0, **mode)
+    assert simulator.step.calls == result.calls == result.history[-1].calls == budget
+    assert result.status == "completed" and list(result.policy) == list(range(6))
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_a_seed_repeats(mode):
+    first = dm.learn(shop(), discount=0.9, budget=5000, **mode)
+    assert same_result(first, dm.learn(shop(), discount=0.9, budget=5000, seed=first.seed, **mode))
+    assert not same_result(first, dm.learn(shop(), discount=0.9, budget=5000, **mode))
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_the_size_of_blocks_makes_no_difference(mode, monkeypatch):
+    def learn():
+        listed = {} if mode.get("method") == "spd" else {"states": None, "start": 0}
+        return dm.learn(shop(**listed), discount=0.9, budget=3000, seed=1, **mode)
+
+    first = learn()
+    monkeypatch.setattr("dualmdp.sampling.plain.PlainSource.block_sizes", (7, 7))
+    assert same_result(first, learn())
+
+
+def test_a_seed_repeats_across_processes_with_sets_of_strings():
+    code = """import dualmdp as dm
+step = lambda s, a, rng: ("abc"[rng.integers(3)], rng.random() * len(a))
+simulator = dm.Simulator(step, states=set("abc"), actions={"x", "yy"})
+print(dm.learn(simulator, discount=0.9, budget=500, seed=0).value)"""
+    printed = {
+        subprocess.check_output(
+            [sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed}
+        )
+        for seed in "12"
+    }
+    assert len(printed) == 1
+
+
+@pytest.mark.parametrize("mode", MODES[:6], ids=str)
+def test_it_finds_a_good_policy(mode):
+    problem = dm.problems.taxi(10)
+    result = dm.learn(problem.simulator, discount=0.9, seed=0, **mode)
+    assert true_regret(result.policy, problem) < 0.03
+    assert sum(result.occupancy.values()) == pytest.approx(10)
+    assert result.start_value == pytest.approx(
+        dm.solve(problem.model, discount=0.9).start_value, 0.02
+    )
+
+
+def test_structured_noise_beats_thirty_times_the_uniform_calls():
+    problem = dm.problems.queue(30)
+
+    def regret(budget, **mode):
+        options = {"discount": 0.99, "budget": budget, "guarantee": None, **mode}
+        runs = [dm.learn(problem.simulator, seed=seed, **options) for seed in range(3)]
+        return sum(true_regret(result.policy, problem) for result in runs)
+
+    assert regret(15_000) < regret(450_000, method="uniform", noise="independent")
+
+
+@pytest.mark.parametrize("mode", MODES, ids=str)
+def test_costs_mirror_rewards(mode):
+    paying = shop().step
+
+    def costing(state, action, rng):
+        after, reward = paying(state, action, rng)
+        return after, -reward
+
+    mirror = dm.Simulator(
+        costing,
+        states=range(6),
+        actions=lambda s: range(6 - s),
+        minimize=True,
+        reward_range=(-20, 6),
+    )
+    rewards, costs = (
+        dm.learn(s, discount=0.9, budget=4000, seed=0, **mode) for s in (shop(), mirror)
+    )
+    assert costs.policy == rewards.policy
+    assert np.array_equal(costs.value.array, -rewards.value.array)
+    if rewards.certificate:
+        assert costs.certificate.regret == rewards.certificate.regret
+        assert costs.certificate.value_interval[0] == -rewards.certificate.value_interval[1]
+
+
+def test_without_a_range_there_is_no_certificate():
+    result = dm.learn(shop(reward_range=None), discount=0.9, budget=1000)
+    assert result.certificate is None and "reward_range" in str(result)
+    with pytest.raises(dm.InputError, match="tolerance needs reward_range"):
+        dm.learn(shop(reward_range=None), discount=0.9, tolerance=1)
+    assert dm.learn(
+        shop(reward_range=None), discount=0.9, budget=99, reward_range=(-9, 30)
+    ).certificate
+
+
+def test_a_time_limit_stops_a_slow_step():
+    def step(state, action, rng):
+        time.sleep(0.005)
+        return 0, rng.random()
+
+    result = dm.learn(dm.Simulator(step, states=1, actions=2), discount=0.5, time_limit=0.2)
+    assert 1 <= result.calls <= 60 and result.status == "completed"
+
+
+def failing_at(call, failure):
+    inner = shop().step
+
+    def step(state, action, rng):
+        if inner.calls == call:
+            failure()
+        return inner(state, action, rng)
+
+    return dm.Simulator(
+        step, states=range(6), actions=lambda s: range(6 - s), reward_range=(-6, 20)
+    )
+
+
+@pytest.mark.parametrize("method", ["guided", "spd"])
+def test_ctrl_c_returns_the_result_so_far(method):
+    simulator = failing_at(5000, lambda: signal.raise_signal(signal.SIGINT))
+    result = dm.learn(simulator, discount=0.9, method=method, seed=0)
+    assert (result.status, result.calls, len(result.policy)) == ("interrupted", 5001, 6)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_ctrl_c_waits_while_counts_change(monkeypatch):
+    from dualmdp.core.counts import Counts
+
+    add = Counts.add
+
+    def interrupted_add(self, block):
+        if self.calls.sum() > 500:
+            signal.raise_signal(signal.SIGINT)
+        add(self, block)
+
+    monkeypatch.setattr(Counts, "add", interrupted_add)
+    simulator = shop()
+    result = dm.learn(simulator, discount=0.9, seed=0)
+    assert result.status == "interrupted" and result.calls == simulator.step.calls
+
+
+def test_a_late_failure_keeps_what_was_paid_for():
+    with pytest.raises(
+        dm.SimulatorError, match=r"ZeroDivisionError.* for state \d, action \d"
+    ) as caught:
+        dm.learn(failing_at(20_000, lambda: 1 / 0), discount=0.9, seed=0)
+    kept = caught.value.result
+    assert isinstance(caught.value.__cause__, ZeroDivisionError)
+    assert (kept.calls, kept.status) == (20_001, "interrupted") and kept.certificate
+    assert kept.policy == dm.learn(shop(), discount=0.9, seed=0).policy
+
+
+def test_an_early_failure_lists_the_states_never_tried():
+    with pytest.raises(dm.SimulatorError) as caught:
+        dm.learn(failing_at(8, lambda: 1 / 0), discount=0.9, seed=0)
+    kept = caught.value.result
+    assert kept.unknown == (2, 3, 4, 5) and list(kept.policy) == [0, 1] and kept.policy[1] < 2
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"discount": 1}, "discount is 1"),
+        ({"budget": 20}, "too small to try each of the 21"),
+        ({"budget": 1e3 + 0.5}, "budget is 1000.5"),
+        ({"tolerance": -1}, "tolerance is -1"),
+        ({"time_limit": 0}, "time_limit is 0"),
+        ({"confidence": 95}, "confidence is 95"),
+        ({"method": "ppo"}, "'guided'"),
+        ({"method": "spd", "tolerance": 1}, "keeps no counts"),
+        ({"guarantee": None, "tolerance": 1}, "guarantee=None"),
+        ({"noise": "sobol"}, "'structured'"),
+        ({"seed": -1}, "seed is -1"),
+        ({"start": 9}, "start names 9"),
+        ({"start": {0: 0.5}}, "sum to 0.5"),
+        ({"reward_range": (3, 1)}, "lowest reward must come first"),
+        ({"reward_range": (0, np.inf)}, "finite"),
+    ],
+)
+def test_bad_options_are_refused_before_any_call(options, message):
+    simulator = shop()
+    with pytest.raises(dm.InputError, match=message):
+        dm.learn(simulator, **({"discount": 0.9} | options))
+    assert simulator.step.calls == 0
+
+
+def test_a_result_cannot_be_changed():
+    result = dm.learn(shop(), discount=0.9, budget=100)
+    with pytest.raises(FrozenInstanceError):
+        result.calls = 0
+    with pytest.raises(ValueError, match="read-only"):
+        result.value.array[0] = 0
+
+
+def test_progress_goes_to_standard_error_and_only_if_wanted(capsys):
+    dm.learn(shop(), discount=0.9, budget=1000)
+    assert capsys.readouterr() == ("", "")
+    dm.learn(shop(), discount=0.9, budget=1000, progress=True)
+    out, err = capsys.readouterr()
+    assert out == "" and "1,000 calls" in err

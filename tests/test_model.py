@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+from scipy import sparse
+
+import dualmdp as dm
+from tests.helpers import random_arrays
+
+P, REWARDS = random_arrays(0, states=4, actions=2)
+STATE, ACTION = np.divmod(np.arange(8), 2)
+ROWS = P[ACTION, STATE]
+LABELS = {"states": ["new", "used", "worn", "dead"], "actions": ["run", "fix"]}
+
+
+def value(model):
+    return dm.solve(model, discount=0.9).value.array
+
+
+def changed(array, index, number):
+    copy = np.array(array)
+    copy[index] = number
+    return copy
+
+
+def test_every_layout_gives_the_same_model():
+    order = np.random.default_rng(0).permutation(8)
+    by_transition = np.broadcast_to(REWARDS.T[:, :, None], P.shape)
+    models = [
+        dm.Model.from_arrays(P.transpose(1, 0, 2), rewards=REWARDS),
+        dm.Model.from_arrays(P.tolist(), rewards=by_transition),
+        dm.Model.from_arrays([sparse.coo_matrix(p) for p in P], rewards=REWARDS),
+        dm.Model.from_arrays(P, rewards=[sparse.csr_array(r) for r in by_transition]),
+        dm.Model.from_pairs(STATE, ACTION, sparse.csc_array(ROWS), rewards=REWARDS.ravel()),
+        dm.Model.from_pairs(
+            STATE[order], ACTION[order], ROWS[order], rewards=REWARDS.ravel()[order]
+        ),
+        dm.Model.from_outcomes(
+            lambda s, a: [
+                (p / 2, n, REWARDS[s, a] + d) for n, p in enumerate(P[a, s]) for d in (-1, 1)
+            ],
+            states=range(4),
+            actions=range(2),
+        ),
+    ]
+    expected = value(dm.Model.from_arrays(P, rewards=REWARDS))
+    for model in models:
+        np.testing.assert_allclose(value(model), expected)
+    np.testing.assert_allclose(value(dm.Model.from_arrays(P, costs=-REWARDS)), -expected)
+
+
+def test_a_model_neither_changes_nor_follows_its_inputs():
+    matrix, rewards = sparse.csr_array(ROWS * 1.00001), REWARDS.flatten()
+    model = dm.Model.from_pairs(STATE, ACTION, matrix, rewards=rewards)
+    before = value(model)
+    assert np.array_equal(matrix.toarray(), ROWS * 1.00001)
+    matrix.data[:], matrix.indices[:], rewards[:] = 0, 0, 0
+    assert np.array_equal(value(model), before)
+
+
+@pytest.mark.parametrize("name, barrier", [("rewards", -np.inf), ("costs", np.inf)])
+def test_an_infinite_number_makes_an_action_unavailable(name, barrier):
+    numbers = {name: changed(REWARDS, (2, 0), barrier)}
+    result = dm.solve(dm.Model.from_arrays(changed(P, (0, 2), 0), **numbers), discount=0.9)
+    assert result.policy[2] == 1 and (2, 0) not in result.occupancy
+
+
+def test_rounded_probabilities_are_renormalised():
+    model = dm.Model.from_arrays(np.full((1, 3, 3), 0.333333), rewards=np.ones(3))
+    assert dm.solve(model, discount=0.99999).value[0] == pytest.approx(1e5, rel=1e-9)
+
+
+@pytest.mark.parametrize(
+    "transitions, rewards, message",
+    [
+        (
+            changed(P, (1, 2), P[1, 2] * 0.9),
+            changed(REWARDS, (2, 1), -99),
+            "'worn', action 'fix' sum to 0.9",
+        ),
+        (changed(P, (1, 2), P[1, 2] * 1.05), REWARDS, "'worn', action 'fix' sum to 1.05"),
+        (changed(P, (0, 1, 3), np.nan), REWARDS, "'used', action 'run' is nan"),
+        (changed(P, (0, 1), [1.5, -0.5, 0, 0]), REWARDS, "'used', action 'run' is -0.5"),
+        (P, changed(REWARDS, (3, 0), np.nan), "reward of state 'dead', action 'run' is nan"),
+        (P, changed(REWARDS, (3, 0), np.inf), "reward of state 'dead', action 'run' is inf"),
+        (P, changed(REWARDS, 3, -np.inf), "'dead' has no available action"),
+        (P, REWARDS.T, r"rewards has shape \(2, 4\)"),
+        (P[0], REWARDS, "three axes"),
+        (P[:, :, :3], REWARDS, "does not fit"),
+        ([[[1.0]], [[0.5, 0.5]]], REWARDS, "rectangular"),
+        (P, [["a", "b"]] * 4, "real numbers"),
+    ],
+)
+def test_bad_arrays_are_refused_by_name(transitions, rewards, message):
+    with pytest.raises(dm.InputError, match=message):
+        dm.Model.from_arrays(transitions, rewards=rewards, **LABELS)
+
+
+def test_a_cube_needs_its_axes():
+    with pytest.raises(dm.InputError, match="axes must say"):
+        dm.Model.from_arrays(np.full((2, 2, 2), 0.5), rewards=np.eye(2))
+
+
+@pytest.mark.parametrize(
+    "state, action, message",
+    [
+        (STATE, changed(ACTION, 5, 0), "'worn', action 'run' is given twice, in rows 4 and 5"),
+        (changed(STATE, 7, 4), ACTION, "state_index has 4"),
+        (STATE - 1, ACTION, "state_index has -1"),
+        (STATE, ACTION / 2, "action_index has 0.5"),
+        (STATE[:7], ACTION, "one entry for each row"),
+    ],
+)
+def test_bad_pairs_are_refused_by_name(state, action, message):
+    with pytest.raises(dm.InputError, match=message):
+        dm.Model.from_pairs(state, action, ROWS, rewards=REWARDS.ravel(), **LABELS)
+
+
+def test_a_state_without_pairs_must_be_named_terminal():
+    given = STATE[:6], ACTION[:6], ROWS[:6]
+    with pytest.raises(dm.InputError, match="'dead' has no available action"):
+        dm.Model.from_pairs(*given, rewards=np.ones(6), **LABELS)
+    model = dm.Model.from_pairs(*given, rewards=np.ones(6), terminal="dead", **LABELS)
+    result = dm.solve(model, discount=0.9)
+    assert result.value["dead"] == 0 and "dead" not in result.policy
+
+
+def test_rewards_or_costs_but_not_both():
+    for numbers in ({}, {"rewards": REWARDS, "costs": REWARDS}):
+        with pytest.raises(dm.InputError, match="either rewards"):
+            dm.Model.from_arrays(P, **numbers)
+
+
+def test_a_models_simulator_keeps_each_outcome():
+    outcomes = [(0.2, "a", 1.0), (0.5, "a", 3.0), (0.3, None, 7.0, True)]
+    model = dm.Model.from_outcomes(lambda s, a: outcomes, states="a", actions=[0], minimize=True)
+    simulator, rng = model.simulator(), np.random.default_rng(0)
+    seen = {simulator.step("a", 0, rng) for _ in range(100)}
+    assert seen == {("a", 1.0, False), ("a", 3.0, False), ("a", 7.0, True)}
+    assert simulator.reward_range == (1, 7)
+    learned = dm.learn(simulator, discount=0.9, seed=0).value["a"]
+    assert learned == pytest.approx(3.8 / (1 - 0.9 * 0.7), rel=1e-3)

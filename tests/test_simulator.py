@@ -1,0 +1,187 @@
+import enum
+import itertools
+import random
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+import dualmdp as dm
+from tests.helpers import shop
+
+
+class Gear(enum.Enum):
+    LOW = 1
+    HIGH = 2
+
+
+def learn(step, **spaces):
+    spaces = {"states": ["dry", "wet"], "actions": ["go", "stay"]} | spaces
+    return dm.learn(dm.Simulator(step, **spaces), discount=0.5, budget=2000, seed=0)
+
+
+def test_any_hashable_labels():
+    states = [None, ("a", 1), frozenset({2}), 2.5, "x"]
+
+    def step(state, gear, rng):
+        return states[rng.integers(5)], Decimal(gear.value)
+
+    result = learn(step, states=states, actions=Gear)
+    assert dict(result.policy) == dict.fromkeys(states, Gear.HIGH)
+    assert result.policy.probabilities(None) == {Gear.HIGH: 1.0}
+
+
+@pytest.mark.parametrize(
+    "ending, spaces",
+    [
+        (("end", 1.0), {"terminal": ["end"]}),
+        (("end", 1.0), {"terminal": "end", "states": ["dry", "end"]}),
+        (("end", 1.0), {"terminal": lambda state: state == "end"}),
+        (("end", 1.0), {"terminal": {"end"}, "states": None, "start": "dry"}),
+        (("dry", 1.0, True), {}),
+        (([], 1.0, np.True_, {"fuel": 2}), {"states": None, "start": "dry"}),
+    ],
+)
+def test_every_way_to_end(ending, spaces):
+    def step(state, action, rng):
+        assert state != "end"
+        return ending if action == "go" else (state, 0.4)
+
+    result = learn(step, **spaces)
+    assert (result.policy["dry"], result.value["dry"]) == ("go", 1.0)
+    assert "end" not in result.policy
+
+
+def test_discovery_finds_what_listing_does():
+    listed = dm.learn(shop(), discount=0.9, seed=0)
+    found = dm.learn(shop(states=None, start=0), discount=0.9, seed=0)
+    assert found.policy == listed.policy and found.unknown == ()
+
+
+def test_discovered_numpy_labels_become_plain():
+    result = learn(lambda s, a, rng: ((rng.integers(3),), 0), states=None, start=(0,))
+    assert {type(state[0]) for state in result.states} == {int}
+
+
+def test_a_start_given_to_learn_is_discovered_from():
+    simulator = dm.Simulator(lambda s, a, rng: (s, s), actions=1, start=0)
+    assert dm.learn(simulator, discount=0.5, budget=100, start=3).start_value == pytest.approx(6)
+
+
+@pytest.mark.parametrize(
+    "step", [lambda s, a, rng: (s + 1, 0), lambda s, a, rng: (rng.random(), 0)]
+)
+def test_discovery_that_never_ends(step):
+    with pytest.raises(dm.InputError, match=r"max_states=50 .*cap or round"):
+        learn(step, states=None, start=0, max_states=50)
+    with pytest.raises(
+        dm.InputError, match=r"budget of 2,000 calls ran out.*cap or round"
+    ) as caught:
+        learn(step, states=None, start=0)
+    assert caught.value.result.calls == 2000
+
+
+@pytest.mark.parametrize(
+    "answer, message",
+    [
+        (None, "None; it must return"),
+        ("ab", "'ab'; it must return"),
+        (("dry",), "it must return"),
+        (("dry", 1, False, False, {}), "it must return"),
+        (("dry", float("nan")), "the reward nan"),
+        (("dry", -np.inf), "the reward -inf"),
+        (("dry", 10**400), "must be a finite number"),
+        (("dry", "3"), "the reward '3'"),
+        (("dry", None), "the reward None"),
+        (("dry", np.ones(2)), "the reward array"),
+        (("dry", 1j), "the reward 1j"),
+        (("damp", 1), "next state 'damp', but that is not one of the states"),
+        ((["dry"], 1), "cannot be a state"),
+        (("dry", 1, {}), "done={}"),
+        (("dry", 1, 0.5), "done=0.5"),
+    ],
+)
+def test_nonsense_is_named_with_its_state_and_action(answer, message):
+    def step(state, action, rng):
+        return answer if (state, action) == ("wet", "stay") else ("dry", 1)
+
+    with pytest.raises(
+        dm.InputError, match="for state 'wet', action 'stay', step returned"
+    ) as caught:
+        learn(step)
+    assert message in str(caught.value) and caught.value.result.calls == 4
+    with pytest.warns(UserWarning, match="Problem"):
+        diagnosis = dm.check(dm.Simulator(step, states=["dry", "wet"], actions=["go", "stay"]))
+    assert diagnosis.problems == (str(caught.value),) and not diagnosis
+
+
+@pytest.mark.parametrize(
+    "spaces, message",
+    [
+        ({"states": None}, "give states, or a start"),
+        ({"states": []}, "nothing to decide"),
+        ({"states": ["a", "a"]}, "'a' more than once"),
+        ({"states": [[1]]}, "cannot be a label"),
+        ({"states": [float("nan")]}, "cannot be a label"),
+        ({"states": range(10**12)}, "the limit"),
+        ({"states": 10**6, "actions": 10**6}, "the limit"),
+        ({"actions": []}, "'dry' has no action"),
+        ({"actions": lambda s: [0] if s == "dry" else []}, "'wet' has no action"),
+        ({"actions": lambda s: {"dry": [0]}[s]}, r"actions\('wet'\) raised KeyError"),
+        ({"actions": lambda s: None}, "actions of state 'dry' must be a collection"),
+        ({"start": "damp"}, "start names 'damp'"),
+        ({"minimize": "yes"}, "True or False"),
+        ({"terminal": ["wet"], "can_end": False}, "contradicts"),
+    ],
+)
+def test_bad_spaces(spaces, message):
+    with pytest.raises(dm.InputError, match=message):
+        learn(lambda s, a, rng: (s, 0), **spaces)
+
+
+def test_a_step_without_rng_is_refused_at_once():
+    with pytest.raises(dm.InputError, match="three arguments"):
+        learn(lambda state, action: (state, 0))
+
+
+def test_a_broken_promise_not_to_end():
+    with pytest.raises(dm.InputError, match="leave out can_end=False"):
+        learn(lambda s, a, rng: (s, 0, rng.random() < 0.1), can_end=False)
+
+
+def remembering():
+    last = [0]
+
+    def step(state, action, rng):
+        before, last[0] = last[0], action
+        return 0, before + rng.random()
+
+    return step
+
+
+COUNTER, OWN = itertools.count(), np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "step, message",
+    [
+        (lambda s, a, rng: (0, np.random.rand()), "ignores rng and draws from numpy.random"),  # noqa: NPY002
+        (lambda s, a, rng: (0, random.random()), "ignores rng and draws from Python's random"),
+        (lambda s, a, rng: (0, OWN.random()), "ignores rng and uses a generator of its own"),
+        (lambda s, a, rng: (0, next(COUNTER) % 2 + rng.random()), "keeps hidden state"),
+        (remembering(), "keeps hidden state"),
+        (lambda s, a, rng: (0, 5 + rng.random()), r"outside reward_range=\(0, 4\)"),
+        (lambda s, a, rng: {}[s], "raised KeyError"),
+    ],
+)
+def test_check_names_the_fault(step, message):
+    with pytest.warns(UserWarning, match=message):
+        assert not dm.check(dm.Simulator(step, states=1, actions=3, reward_range=(0, 4))).ok
+
+
+def test_check_passes_sound_steps_and_notes_a_fixed_seed():
+    assert dm.check(shop(states=None, start=0)).notes == ()
+    fixed = dm.Simulator(
+        lambda s, a, rng: (0, np.random.default_rng(1).random()), states=1, actions=1
+    )
+    assert dm.check(fixed).ok and "never drew from rng" in str(dm.check(fixed))

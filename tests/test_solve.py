@@ -1,0 +1,158 @@
+import csv
+import json
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import dualmdp as dm
+from tests.helpers import linear_program, random_arrays
+
+SMALL = [[[0.5, 0.5], [0.8, 0.2]], [[0.0, 1.0], [0.1, 0.9]]], [[5, 10], [-1, 2]]
+
+
+def solve(P, rewards, discount, **options):
+    model = dm.Model.from_arrays(P, rewards=rewards, axes="asn")
+    return dm.solve(model, discount=discount, **options)
+
+
+def test_textbook_values():
+    assert solve(*SMALL, 0.99).value.array == pytest.approx([392.2991, 386.1607], abs=1e-4)
+    forest = dm.solve(dm.problems.forest().model, discount=0.9)
+    assert forest.value.array == pytest.approx([26.244, 29.484, 33.484])
+    assert (forest.status, forest.certificate.kind, forest.calls) == ("solved", "exact", 0)
+
+
+def test_one_state():
+    assert solve([[[1.0]]], [[1.0]], 0.999).value[0] == pytest.approx(1000)
+
+
+def test_cycle_at_a_high_discount():
+    result = solve([[[0, 1], [1, 0]]], [[1], [0]], 0.99999)
+    assert result.value.array == pytest.approx([50000.25, 49999.75], abs=1e-4)
+
+
+def test_all_rewards_zero():
+    result = solve(SMALL[0], np.zeros((2, 2)), 0.9)
+    assert (result.status, list(result.value.array), len(result.policy)) == ("solved", [0, 0], 2)
+
+
+@pytest.mark.parametrize("scale", [1e-9, 1e9, 1e-80, 1e80])
+def test_scale_of_rewards(scale):
+    P, rewards = random_arrays(0, states=400)
+    plain, scaled = solve(P, rewards, 0.99), solve(P, rewards * scale, 0.99)
+    assert scaled.policy == plain.policy
+    np.testing.assert_allclose(scaled.value.array / scale, plain.value.array, rtol=3e-7)
+
+
+@pytest.mark.parametrize("discount", [0, 0.5, 0.95, 0.9999])
+@pytest.mark.parametrize("seed", range(5))
+def test_primal_and_dual_agree_with_highs(seed, discount):
+    P, costs = random_arrays(seed, states=30)
+    model = dm.Model.from_arrays(P, costs=costs, terminal=[3, 4] if seed % 2 else None)
+    value, multipliers = linear_program(model, discount)
+    result = dm.solve(model, discount=discount)
+    np.testing.assert_allclose(result.value.array, value, rtol=1e-6, atol=1e-7)
+    np.testing.assert_allclose(30 * result.occupancy.array, multipliers, rtol=1e-6, atol=1e-7)
+
+
+def chain_models(size):
+    rng = np.random.default_rng(size)
+    here = np.arange(size)
+
+    def moves(*targets):
+        columns, rows = np.concatenate(targets), np.tile(here, len(targets))
+        return sparse.csr_array(
+            (np.full(len(rows), 1 / len(targets)), (rows, columns)), (size, size)
+        )
+
+    order = rng.permutation(size)
+    shuffled = np.empty(size, int)
+    shuffled[order] = np.roll(order, 1)
+    block = here // 50 * 50
+    return {
+        "scattered": [moves(*rng.integers(size, size=(3, size))) for _ in range(3)],
+        "ring": [moves((here + 1) % size, (here - 1) % size), moves((here + 1) % size)],
+        "shuffled cycle": [moves(shuffled), moves(shuffled, here)],
+        "islands": [moves(*block + rng.integers(50, size=(3, size))) for _ in range(2)],
+        "resets": [moves(np.minimum(here + 1, size - 1)), moves(0 * here)],
+        "functions": [moves(rng.integers(size, size=size)) for _ in range(2)],
+    }
+
+
+@pytest.mark.parametrize("discount", [0.9, 0.999, 0.999999])
+@pytest.mark.parametrize("kind", chain_models(100))
+def test_the_bound_holds_on_awkward_chains(kind, discount):
+    P = chain_models(1000)[kind]
+    rewards = np.random.default_rng(1).normal(size=(1000, len(P)))
+    result = solve(P, rewards, discount)
+    chosen = np.array([matrix.toarray() for matrix in P])[result.policy.array, np.arange(1000)]
+    system = np.eye(1000) - discount * chosen
+    value = np.linalg.solve(system, rewards[np.arange(1000), result.policy.array])
+    size, bound = np.abs(value).max(), result.certificate.regret
+    assert result.status == "solved" and bound <= 1e-7 * size
+    assert np.abs(result.value.array - value).max() <= bound + 1e-9 * size
+    best = np.max([rewards[:, a] + discount * (P[a] @ value) for a in range(len(P))], axis=0)
+    assert (best - value).max() <= bound + 1e-9 * size
+    visits = np.linalg.solve(system.T, np.full(1000, 1e-3))
+    np.testing.assert_allclose(
+        result.occupancy.array.reshape(1000, -1).sum(axis=1), visits, atol=1e-7 * visits.max()
+    )
+
+
+def test_ties_between_closed_classes_at_a_high_discount():
+    cycle = np.random.default_rng(0).dirichlet(np.ones(20), 20)
+    P = np.zeros((2, 41, 41))
+    P[:, :20, :20], P[:, 20:40, 20:40] = cycle, cycle[::-1, ::-1]
+    P[0, 40, 0] = P[1, 40, 39] = 1
+    rewards = np.sin(np.r_[np.arange(20), np.arange(20)[::-1], 0])
+    assert solve(P, rewards, 0.999999).status == "solved"
+
+
+def test_one_ruinous_state_does_not_blur_the_others():
+    P, rewards = random_arrays(3, states=400)
+    wide = np.pad(P, ((0, 0), (0, 1), (0, 1)))
+    wide[:, -1, -1] = 1
+    result = solve(wide, np.vstack([rewards, np.full(3, -1e9)]), 0.9)
+    assert list(result.policy.array[:-1]) == list(solve(P, rewards, 0.9).policy.array)
+
+
+def test_a_loose_tolerance_is_still_a_bound():
+    P, rewards = random_arrays(2, states=600)
+    rough, exact = solve(P, rewards, 0.95, tolerance=2.0), solve(P, rewards, 0.95, tolerance=0)
+    assert np.abs(rough.value.array - exact.value.array).max() <= rough.certificate.regret <= 2
+
+
+def test_a_tolerance_below_rounding_is_reported():
+    result = solve(*SMALL, 0.99, tolerance=1e-30)
+    assert result.status == "budget_exhausted" and "rounding" in str(result)
+
+
+def test_occupancy_from_a_start():
+    result = solve(*SMALL, 0.9, start={0: 0.25, 1: 0.75})
+    assert sum(result.occupancy.values()) == pytest.approx(10)
+    earned = sum(visits * SMALL[1][s][a] for (s, a), visits in result.occupancy.items())
+    assert earned == pytest.approx(0.25 * result.value[0] + 0.75 * result.value[1])
+    assert earned == pytest.approx(result.start_value)
+
+
+@pytest.mark.parametrize("discount", [1, -0.1, 1.5, float("nan"), "0.9", None, True])
+def test_bad_discount(discount):
+    with pytest.raises(dm.InputError, match="discount"):
+        solve(*SMALL, discount)
+
+
+def test_outside_models(cases):
+    for name, answer in json.loads((cases / "models/answers.json").read_text()).items():
+        table = defaultdict(lambda: defaultdict(list))
+        with open(cases / f"models/{name}.csv") as file:
+            for state, action, after, chance, reward in list(csv.reader(file))[1:]:
+                table[state][action].append((float(chance), after, float(reward)))
+        model = dm.Model.from_outcomes(
+            lambda s, a, table=table: table[s][a], states=list(table), actions=table.get
+        )
+        result = dm.solve(model, discount=answer["discount"])
+        size = max(map(abs, answer["value"].values()))
+        assert dict(result.value) == pytest.approx(answer["value"], abs=1e-7 * size), name
+        assert all(result.policy[s] in best for s, best in answer["optimal_actions"].items()), name
