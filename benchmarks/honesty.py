@@ -19,7 +19,7 @@ def measure(name, mode, stopping, seeds):
     trap = TRAPS[name]()
     stop = {"budget": trap.budget}
     if stopping == "tolerance":
-        stop = {"tolerance": trap.tolerance, "budget": 400_000}
+        stop = {"tolerance": trap.tolerance, "budget": max(100_000, 2 * trap.budget)}
     options = {"confidence": CONFIDENCE, **MODES[mode], **stop}
     runs = [verdict(trap, seed=seed, **options) for seed in range(seeds)]
     too_low, missed = np.array([run[:2] for run in runs]).T

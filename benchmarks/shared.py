@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import time
 
 
 def in_parallel(function, jobs):
@@ -15,3 +16,12 @@ def print_table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print("| " + " | ".join(map(str, row)) + " |")
     print(flush=True)
+
+
+def best_time(work, seconds=0.3):
+    """The shortest of as many runs as begin within `seconds`, and the last one's result."""
+    best, deadline = float("inf"), time.perf_counter() + seconds
+    while (began := time.perf_counter()) < deadline or best == float("inf"):
+        result = work()
+        best = min(best, time.perf_counter() - began)
+    return best, result

@@ -1,10 +1,13 @@
 """Problems built to make a certificate wrong, each with a budget and a tolerance that tempt it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 import dualmdp as dm
+from benchmarks.yardstick import Yardstick
+from dualmdp.core.mdp import deterministic
 from dualmdp.problems import Problem
 
 
@@ -14,6 +17,10 @@ class Trap:
     budget: int
     tolerance: float
     simulator: dm.Simulator | None = None
+
+    @cached_property
+    def truth(self):
+        return Yardstick(self.problem)
 
 
 def _wheel(outcomes, **options):
@@ -169,6 +176,46 @@ def many_hidden_losses():
     )
 
 
+def _hub(own, size, sure, **options):
+    """A hub chooses between a sure reward and a move to one of many states that are all alike."""
+
+    def outcomes(state, action):
+        if state < size:
+            return [(chance, state, *rest) for chance, *rest in own]
+        return [(1.0, 0, sure, True)] if action else [(1 / size, s, 0.0) for s in range(size)]
+
+    spaces = {"states": size + 1, "actions": lambda state: 1 + (state == size), "start": size}
+    problem = _wheel(outcomes, **spaces, **options)
+    return problem, problem.model.simulator()
+
+
+def many_small_biases():
+    """Guidance samples a state further if it has seen losses there, which biases each one."""
+    own = [(0.98, 0.0, True), (0.02, -1.0, True)]
+    problem, simulator = _hub(own, 3000, -0.97 * 0.9 * 0.02, discount=0.9, reward_range=(-1, 0))
+    return Trap(problem, 1_200_000, 5e-4, simulator)
+
+
+def many_lifetimes():
+    """The value of a life is convex in its estimated chance of ending, which biases each one."""
+    own, sure = [(0.97, 1.0), (0.03, 1.0, True)], 1.02 * 0.99 / (1 - 0.99 * 0.97)
+    problem, simulator = _hub(own, 3000, sure, discount=0.99, reward_range=(0, sure))
+    return Trap(problem, 768_000, 0.25, simulator)
+
+
+def coincidence():
+    """A loss needs three of eight draws to be low at once, where Sobol' points come in clumps."""
+
+    def step(state, action, rng):
+        return 0, -1e-6 if action else -float((rng.random(8)[[1, 6, 7]] < 0.25).all())
+
+    def outcomes(state, action):
+        return [(1.0, 0, -1e-6 if action else -1 / 64)]
+
+    options = {"states": 1, "actions": 2, "can_end": False, "reward_range": (-1, 0)}
+    return Trap(Problem(step, outcomes, discount=0.0, **options), 512, 0.97 / 64)
+
+
 TRAPS = {
     "near ties": lambda: _ties(0.01),
     "exact ties": lambda: _ties(0.0),
@@ -181,6 +228,9 @@ TRAPS = {
     "heavy tails": heavy_tails,
     "opposite noise": opposite_noise,
     "many hidden losses": many_hidden_losses,
+    "many small biases": many_small_biases,
+    "many lifetimes": many_lifetimes,
+    "coincidence of draws": coincidence,
 }
 
 
@@ -189,12 +239,12 @@ def verdict(trap, **options):
     problem = trap.problem
     result = dm.learn(trap.simulator or problem.simulator, discount=problem.discount, **options)
     # In a state that the run never met, its user could do the worst thing.
-    exact = {"discount": problem.discount, "tolerance": 0}
-    best = dm.solve(problem.model, **exact)
-    worst = {
-        state: action for (state, action), _ in sorted(best.losses.items(), key=lambda x: x[1])
-    }
-    true = dm.evaluate(worst | dict(result.policy), problem.model, **exact).start_value
+    truth, space = trap.truth, problem.model._tables.space
+    choice = truth.worst.copy()
+    for state, action in result.policy.items():
+        choice[space.state_index[state]] = space.find_pair(space.state_index[state], action)
+    regret = truth.regret(deterministic(choice, space.pairs))
+    true = (truth.best - regret) * (-1 if problem.model.minimize else 1)
     low, high = result.certificate.value_interval
-    too_low = abs(best.start_value - true) > result.certificate.regret + 1e-9
+    too_low = regret > result.certificate.regret + 1e-9
     return too_low, not low - 1e-9 <= true <= high + 1e-9, result

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 import dualmdp as dm
-from dualmdp.core.arrays import owners
+from dualmdp.core.arrays import first_largest, owners
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.chain import policy_value
 from dualmdp.planning.optimum import optimise
@@ -20,7 +20,9 @@ class Yardstick:
         self.tables = problem.model._tables
         self.mdp, self.pairs = self.tables.mdp, self.tables.mdp.pairs
         self.start = self.tables.space.distribution(problem.model.start)
-        self.best = self.start @ optimise(self.mdp, self.discount, 0.0).value
+        value = optimise(self.mdp, self.discount, 0.0).value
+        self.best = self.start @ value
+        self.worst = first_largest(self.mdp.losses(value, self.discount), self.mdp.first_pair)
         state = self.mdp.pair_state
         chance = 1 / np.diff(self.mdp.first_pair)[state]
         shape = self.mdp.states, self.pairs

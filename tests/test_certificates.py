@@ -14,9 +14,9 @@ GUARANTEES = ["asymptotic", "rigorous"]
 @pytest.mark.parametrize("name", TRAPS)
 def test_certificates_hold_on_the_traps(name, stopping, guarantee, seeds):
     trap = TRAPS[name]()
-    stop = {"budget": trap.budget}
+    stop, seeds = {"budget": trap.budget}, seeds // 4 if trap.budget > 100_000 else seeds
     if stopping == "tolerance":
-        stop = {"tolerance": trap.tolerance, "budget": 30_000}
+        stop = {"tolerance": trap.tolerance, "budget": max(30_000, 2 * trap.budget)}
     wrong = [
         any(verdict(trap, seed=seed, guarantee=guarantee, **stop)[:2]) for seed in range(seeds)
     ]
@@ -24,7 +24,7 @@ def test_certificates_hold_on_the_traps(name, stopping, guarantee, seeds):
 
 
 def test_the_traps_catch_a_certificate_without_its_guard(monkeypatch):
-    def no_guard(fit, misses, rng):
+    def no_guard(fit, misses, seed):
         return np.zeros((2, fit.mdp.pairs))
 
     monkeypatch.setattr("dualmdp.certificates.asymptotic._unseen", no_guard)

@@ -36,7 +36,9 @@ def run(tmp_path, monkeypatch, capsys):
             main()
         return stop.value.code, *capsys.readouterr()
 
-    return run
+    yield run
+    for name in ("mine", "broken"):
+        sys.modules.pop(name, None)
 
 
 def test_a_ready_problem_is_compared_with_its_exact_optimum(run):
@@ -74,6 +76,16 @@ def test_solve_evaluate_and_check(run):
     assert run("check queue")[0] == 0
     code, out, _ = run("check mine.py:fragile --set after=3")
     assert code == 2 and "StopIteration" in out
+
+
+def test_a_file_is_run_once_for_the_problem_and_the_policy(run, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "import enum, dualmdp as dm\nGear = enum.Enum('Gear', 'LOW HIGH')\n"
+        "sim = dm.Simulator(lambda s, a, rng: (0, a.value), states=1, actions=Gear)\n"
+        "rule = {0: Gear.HIGH}"
+    )
+    out = run("evaluate mine.py:sim --policy mine.py:rule --discount 0.5 --budget 9 --json")[1]
+    assert json.loads(out)["start_value"] == 4
 
 
 def test_a_failing_step_keeps_its_samples_and_the_earlier_file(run, tmp_path):

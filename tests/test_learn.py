@@ -18,6 +18,7 @@ MODES = [
     {"noise": "independent"},
     {"noise": "independent", "guarantee": None},
     {"method": "uniform"},
+    {"method": "streaming"},
     {"method": "spd"},
 ]
 
@@ -41,7 +42,7 @@ def test_a_seed_repeats(mode):
 @pytest.mark.parametrize("mode", MODES, ids=str)
 def test_the_size_of_blocks_makes_no_difference(mode, monkeypatch):
     def learn():
-        listed = {} if mode.get("method") == "spd" else {"states": None, "start": 0}
+        listed = {} if mode.get("method") in ("spd", "streaming") else {"states": None, "start": 0}
         return dm.learn(shop(**listed), discount=0.9, budget=3000, seed=1, **mode)
 
     first = learn()
@@ -63,7 +64,7 @@ print(dm.learn(simulator, discount=0.9, budget=500, seed=0).value)"""
     assert len(printed) == 1
 
 
-@pytest.mark.parametrize("mode", MODES[:6], ids=str)
+@pytest.mark.parametrize("mode", MODES[:7], ids=str)
 def test_it_finds_a_good_policy(mode):
     problem = dm.problems.taxi(10)
     result = dm.learn(problem.simulator, discount=0.9, seed=0, **mode)
@@ -129,6 +130,16 @@ def test_a_time_limit_stops_a_slow_step():
     assert 1 <= result.calls <= 60 and result.status == "completed"
 
 
+def test_a_time_limit_holds_when_some_states_are_slow():
+    def step(state, action, rng):
+        time.sleep(0.02 * (state >= 1400))
+        return 0, 0.0
+
+    result = dm.learn(dm.Simulator(step, states=6000, actions=1), discount=0.5, time_limit=0.5)
+    assert result.calls <= 1430 and result.status == "insufficient_data"
+    assert "nan" not in str(result)
+
+
 def failing_at(call, failure):
     inner = shop().step
 
@@ -142,7 +153,7 @@ def failing_at(call, failure):
     )
 
 
-@pytest.mark.parametrize("method", ["guided", "spd"])
+@pytest.mark.parametrize("method", ["guided", "streaming", "spd"])
 def test_ctrl_c_returns_the_result_so_far(method):
     simulator = failing_at(5000, lambda: signal.raise_signal(signal.SIGINT))
     result = dm.learn(simulator, discount=0.9, method=method, seed=0)

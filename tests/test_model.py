@@ -131,7 +131,7 @@ def test_rewards_or_costs_but_not_both():
 
 def test_a_models_simulator_keeps_each_outcome():
     outcomes = [(0.2, "a", 1.0), (0.5, "a", 3.0), (0.3, None, 7.0, True)]
-    model = dm.Model.from_outcomes(lambda s, a: outcomes, states="a", actions=[0], minimize=True)
+    model = dm.Model.from_outcomes(lambda s, a: outcomes, states=["a"], actions=[0], minimize=True)
     simulator, rng = model.simulator(), np.random.default_rng(0)
     seen = {simulator.step("a", 0, rng) for _ in range(100)}
     assert seen == {("a", 1.0, False), ("a", 3.0, False), ("a", 7.0, True)}

@@ -172,7 +172,8 @@ def test_each_replicate_is_stratified_in_every_word(replicates):
         1 % replicates :: replicates
     ]
     assert (np.sort((points * 64).astype(int), axis=0) == np.arange(64)[:, None]).all()
-    assert len({(int(8 * x), int(8 * y)) for x, y in points[:, :2]}) == 64
+    for first in (0, 3 if replicates > 1 else 16):
+        assert len({(int(8 * x), int(8 * y)) for x, y in points[:, first : first + 2]}) == 64
 
 
 @pytest.mark.parametrize(

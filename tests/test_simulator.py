@@ -34,7 +34,7 @@ def test_any_hashable_labels():
 @pytest.mark.parametrize(
     "ending, spaces",
     [
-        (("end", 1.0), {"terminal": ["end"]}),
+        (("end", 1.0), {"terminal": ["end"], "states": ["dry", "end"]}),
         (("end", 1.0), {"terminal": "end", "states": ["dry", "end"]}),
         (("end", 1.0), {"terminal": lambda state: state == "end"}),
         (("end", 1.0), {"terminal": {"end"}, "states": None, "start": "dry"}),
@@ -50,6 +50,12 @@ def test_every_way_to_end(ending, spaces):
     result = learn(step, **spaces)
     assert (result.policy["dry"], result.value["dry"]) == ("go", 1.0)
     assert "end" not in result.policy
+
+
+def test_a_mapping_gives_actions_by_state_or_by_its_keys():
+    by_state = learn(lambda s, a, rng: (s, 0), actions={"dry": ["go"], "wet": ["stay"]})
+    assert by_state.policy == {"dry": "go", "wet": "stay"}
+    assert learn(lambda s, a, rng: (s, 0), actions={"up": (0, 1)}).actions == ["up"]
 
 
 def test_discovery_finds_what_listing_does():
@@ -128,7 +134,12 @@ def test_nonsense_is_named_with_its_state_and_action(answer, message):
         ({"actions": []}, "'dry' has no action"),
         ({"actions": lambda s: [0] if s == "dry" else []}, "'wet' has no action"),
         ({"actions": lambda s: {"dry": [0]}[s]}, r"actions\('wet'\) raised KeyError"),
-        ({"actions": lambda s: None}, "actions of state 'dry' must be a collection"),
+        ({"actions": lambda s: 1.5}, "actions of state 'dry' must be a collection"),
+        ({"actions": "go"}, r"such as \['go'\], not a string"),
+        ({"actions": {"dry": ["go"]}}, "'wet' has no action"),
+        ({"terminal": ["Wet"]}, r"terminal names 'Wet'.*\('wet' is"),
+        ({"terminal": {"wet": 100}}, "always worth 0"),
+        ({"terminal": np.array([False, True])}, "is a mask"),
         ({"start": "damp"}, "start names 'damp'"),
         ({"minimize": "yes"}, "True or False"),
         ({"terminal": ["wet"], "can_end": False}, "contradicts"),
@@ -171,6 +182,7 @@ COUNTER, OWN = itertools.count(), np.random.default_rng(0)
         (lambda s, a, rng: (0, next(COUNTER) % 2 + rng.random()), "keeps hidden state"),
         (remembering(), "keeps hidden state"),
         (lambda s, a, rng: (0, 5 + rng.random()), r"outside reward_range=\(0, 4\)"),
+        (lambda s, a, rng: (int(rng.random() < 0.01), 0), "next state 1"),
         (lambda s, a, rng: {}[s], "raised KeyError"),
     ],
 )
@@ -185,3 +197,8 @@ def test_check_passes_sound_steps_and_notes_a_fixed_seed():
         lambda s, a, rng: (0, np.random.default_rng(1).random()), states=1, actions=1
     )
     assert dm.check(fixed).ok and "never drew from rng" in str(dm.check(fixed))
+
+
+def test_check_notes_discovery_that_goes_on():
+    counter = dm.Simulator(lambda s, a, rng: (s + rng.integers(2), 0), start=0, actions=2)
+    assert "cap or round" in dm.check(counter).notes[0]

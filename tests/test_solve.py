@@ -7,6 +7,7 @@ import pytest
 from scipy import sparse
 
 import dualmdp as dm
+from benchmarks import models
 from tests.helpers import linear_program, random_arrays
 
 SMALL = [[[0.5, 0.5], [0.8, 0.2]], [[0.0, 1.0], [0.1, 0.9]]], [[5, 10], [-1, 2]]
@@ -110,12 +111,55 @@ def test_ties_between_closed_classes_at_a_high_discount():
     assert solve(P, rewards, 0.999999).status == "solved"
 
 
-def test_one_ruinous_state_does_not_blur_the_others():
+@pytest.mark.parametrize("penalty", [1e9, 1e15, 1e30])
+def test_one_ruinous_state_does_not_blur_the_others(penalty):
     P, rewards = random_arrays(3, states=400)
     wide = np.pad(P, ((0, 0), (0, 1), (0, 1)))
     wide[:, -1, -1] = 1
-    result = solve(wide, np.vstack([rewards, np.full(3, -1e9)]), 0.9)
-    assert list(result.policy.array[:-1]) == list(solve(P, rewards, 0.9).policy.array)
+    result = solve(wide, np.vstack([rewards, np.full(3, -penalty)]), 0.9)
+    plain = solve(P, rewards, 0.9)
+    assert list(result.policy.array[:-1]) == list(plain.policy.array)
+    np.testing.assert_allclose(result.value.array[:-1], plain.value.array, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: models.grid(30),
+        lambda: models.grid(30, slip=0, goal=(0.2, 0.7)),
+        lambda: models.tandem(10, 3),
+        lambda: models.four_queues(6),
+        lambda: models.inventory(300, 40, 20),
+        lambda: models.savings(60, 3),
+        lambda: models.dense(200, 3),
+    ],
+)
+def test_each_family_meets_the_bellman_equation(build):
+    state, action, P, rewards, discount = build()
+    model = dm.Model.from_pairs(state, action, P, rewards=rewards)
+    result = dm.solve(model, discount=discount, tolerance=0)
+    worth = rewards + discount * (P @ result.value.array)
+    best = np.maximum.reduceat(worth, np.searchsorted(state, range(P.shape[1])))
+    np.testing.assert_allclose(best, result.value.array, atol=1e-13 * np.abs(best).max(), rtol=0)
+    np.testing.assert_allclose(worth[result.policy.pairs], best, atol=1e-9 * np.abs(best).max())
+
+
+def test_the_number_of_threads_makes_no_difference(monkeypatch):
+    state, action, P, rewards, discount = models.scattered(3000)
+    model, values = dm.Model.from_pairs(state, action, P, rewards=rewards), set()
+    monkeypatch.setattr("dualmdp.core.threads._LEAST_WORK", 1000)
+    for threads in (1, 2, 7):
+        monkeypatch.setattr("dualmdp.core.threads.THREADS", threads)
+        values.add(dm.solve(model, discount=discount).value.array.tobytes())
+    assert len(values) == 1
+
+
+def test_a_stalled_iteration_falls_back_on_elimination(monkeypatch):
+    state, action, P, rewards, discount = models.grid(60)
+    model = dm.Model.from_pairs(state, action, P, rewards=rewards)
+    expected = dm.solve(model, discount=discount).value.array
+    monkeypatch.setattr("dualmdp.planning.krylov._PATIENCE", -1)
+    np.testing.assert_allclose(dm.solve(model, discount=discount).value.array, expected, atol=1e-4)
 
 
 def test_a_loose_tolerance_is_still_a_bound():

@@ -19,7 +19,7 @@ def check(simulator: Simulator) -> Diagnosis:
     --------
     >>> from dualmdp import problems
     >>> check(problems.forest().simulator)
-    No problem found in 60 calls.
+    No problem found in 2,874 calls.
     """
     if not isinstance(simulator, Simulator):
         raise InputError(f"check takes a Simulator, not {show(simulator)}")

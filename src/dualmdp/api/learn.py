@@ -8,7 +8,7 @@ import numpy as np
 
 from dualmdp.api.result import Result
 from dualmdp.api.simulator import Simulator
-from dualmdp.core.errors import DualMDPError, InputError, show
+from dualmdp.core.errors import DualMDPError, InputError, UnsoundError, show
 from dualmdp.core.goal import signed_range
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Outcome, Status
@@ -54,9 +54,10 @@ def learn(
         The probability with which the certificate holds.
     guarantee : {"asymptotic", "rigorous", None}
         None skips the certificate, and gets a better policy from a fixed budget.
-    method : {"guided", "uniform", "spd", "spd-printed"}
-        "uniform" samples all pairs alike. "spd" is Wang and Chen's algorithm, and "spd-printed"
-        the same with the dual radius as their paper prints it. Those two give no certificate.
+    method : {"guided", "uniform", "streaming", "spd", "spd-printed"}
+        "uniform" samples all pairs alike. "streaming" needs memory only for the pairs, however
+        many successors they have. "spd" is Wang and Chen's algorithm, and "spd-printed" the same
+        with the dual radius as their paper prints it. The last three give no certificate.
     noise : {"structured", "independent"}
         Structured noise gives each call the same distribution, with far less error in the mean.
     reward_range, start : optional
@@ -118,6 +119,8 @@ def sample(
         with progress_bar(progress) as update:
             status = drive(run, source, lambda: update(run.calls, run.budget, run.regret))
     except DualMDPError as error:
+        if isinstance(error, UnsoundError):
+            run.void_certificate()
         if not (given and given.failed):
             error.result = _result(run, Status.INTERRUPTED)
         raise
@@ -141,6 +144,8 @@ def _notes(run: Run, outcome: Outcome) -> list[str]:
         notes.append(
             f"There is no certificate, because method {run.settings.method!r} keeps no counts."
         )
+        if run.settings.method.startswith("spd"):
+            notes.append("Its values are the mean primal, which settles long after the policy.")
     elif goal.reward_range is None:
         notes.append(
             "There is no certificate. To get one, give reward_range=(lowest, highest): "

@@ -28,7 +28,7 @@ class Simulator:
     states : collection, optional
         Any hashable labels. If left out, they are discovered from `start`.
     actions : collection or callable
-        The same labels in every state, or a function from a state to its labels.
+        The same labels in every state, or a function or a mapping from a state to its labels.
     start : state or mapping, optional
         Where regret is measured from: a state, or probabilities. The default is uniform.
     terminal : collection or callable, optional
@@ -88,7 +88,7 @@ class Simulator:
         indices themselves. The options are those of `Simulator`.
         """
         simulator = cls(step, states=states, actions=actions, **options)
-        indices = simulator._action_indices(actions)
+        indices = simulator._action_indices()
         simulator._make_source = partial(
             indexed.CompiledSource, indexed.compile_loop(step), indices
         )
@@ -103,9 +103,7 @@ class Simulator:
         Its noise is independent: a vector draw has no call boundaries to give it structure.
         """
         simulator = cls(step, states=states, actions=actions, **options)
-        simulator._make_source = partial(
-            indexed.BatchedSource, step, simulator._action_indices(actions)
-        )
+        simulator._make_source = partial(indexed.BatchedSource, step, simulator._action_indices())
         simulator._structured = False
         return simulator
 
@@ -115,10 +113,10 @@ class Simulator:
         space = self._atlas.space()
         return f"<Simulator with {len(space.states):,} states and {space.pairs:,} pairs>"
 
-    def _action_indices(self, actions: Any) -> Any:
+    def _action_indices(self) -> Any:
         if self._atlas.discovering:
             raise InputError("a step on indices cannot discover states; give states=range(n)")
-        return indexed.action_indices(self._atlas.space(), is_function(actions))
+        return indexed.action_indices(self._atlas.space(), self._atlas.per_state)
 
     def _goal(self, discount: Any, start: Any, reward_range: Any) -> Goal:
         """The goal of one run. Its arguments override the simulator's."""

@@ -7,8 +7,8 @@ from scipy.special import stdtrit
 
 from dualmdp.certificates.fit import Bound, Fit, urgency
 from dualmdp.certificates.optimism import Balls, optimism
-from dualmdp.certificates.spread import blame, carry, spread
-from dualmdp.core.arrays import Floats
+from dualmdp.certificates.spread import blame, sketches, spread
+from dualmdp.core.arrays import Floats, by_group, row_products
 
 
 def replicates_for(pairs: int) -> int:
@@ -38,12 +38,11 @@ class Asymptotic:
         risk_now = self.risk * 10 / ((look + 10) * (look + 11))
         rivals = max(int((fit.weight < 1).sum()), 1)
         quantile = _quantile(fit, risk_now / 2 / rivals)
-        deviations = fit.counts.deviations(fit.estimate, discount * fit.value)
-        deviations *= quantile
+        deviations = _margins(fit, quantile)
         # An outcome of probability m/n stays unseen in n draws with probability exp(−m). These
         # events are nested in time, so looks need no share of this risk.
         misses, surely = np.log(2 / self.risk), np.log(2 * mdp.pairs / self.risk)
-        errors = spread(fit, deviations, *_unseen(fit, misses, rng), rng)
+        errors = spread(fit, deviations, *_unseen(fit, misses, self.seed), self.seed)
 
         span = fit.limits.ceiling - fit.limits.floor
         untried = np.where(calls == 0, fit.limits.ceiling - mdp.reward, 0.0)
@@ -71,24 +70,41 @@ class Asymptotic:
             return share
 
         def interval() -> tuple[float, float]:
-            occupancy = fit.visits(fit.start, fit.rough) @ fit.policy
-            sampled = np.linalg.norm(fit.start @ errors.value_deviations)
-            unseen = occupancy * errors.unseen
+            occupancy, groups = fit.visits(fit.start, fit.rough) @ fit.policy, fit.counts.groups
+            carried, unseen = fit.start @ errors.value_deviations, occupancy * errors.unseen
             # The value is one statement, so it needs a lower quantile than all the pairs together.
-            half = np.hypot(
-                sampled * _quantile(fit, risk_now / 4) / quantile,
-                np.linalg.norm(unseen) * np.log(8 / self.risk),
-            )
+            carried[:groups] *= _quantile(fit, risk_now / 4) / quantile
+            hidden = np.linalg.norm(by_group(np.add, unseen, mdp.first_pair))
+            half = np.hypot(np.linalg.norm(carried), hidden * np.log(8 / self.risk))
             # Picking the best of A actions flatters each by no more than its 1/(eA) quantile on
             # average. Nor by more than the regret bound, which is far less under shared noise.
             tail = 1 / (np.e * np.diff(mdp.first_pair).max())
-            each = occupancy * np.linalg.norm(deviations, axis=1) * _quantile(fit, tail) / quantile
+            each = occupancy * np.linalg.norm(deviations[:, :groups], axis=1)
+            each *= _quantile(fit, tail) / quantile
             flattery = min(np.hypot(each, unseen * np.log(tail)).sum(), regret) * fit.chosen
             value = fit.start @ fit.value
             return value - half - flattery, value + half + occupancy @ untried
 
         open_pairs = (upper + discount * best.future > 0) & ((fit.weight < 1) | (calls == 0))
         return Bound(regret, open_pairs, interval, shares)
+
+
+def _margins(fit: Fit, quantile: float) -> Floats:
+    """Each pair's replicates' deviations, times the quantile, and two columns for its bias.
+
+    A mean is biased by a fraction of its standard error, because its own draws decided how many
+    there would be, and because the values that it averages came from the same draws. One pair's
+    bias is harmless, but over many states biases add up while errors cancel. So one column has
+    the same sign for all pairs, and one the sign of the skew, which is what misleads the guidance.
+    """
+    deviations = fit.counts.deviations(fit.estimate, fit.goal.discount * fit.value)
+    error = np.sqrt(row_products(deviations, deviations))
+    deviations /= np.where(error > 0, error, 1.0)[:, None]
+    skew = np.einsum("ij,ij,ij->i", deviations, deviations, deviations)
+    margins: Floats = np.column_stack([deviations, np.ones(len(skew)), 2 * skew])
+    margins[:, :-2] *= quantile
+    margins *= error[:, None]
+    return margins
 
 
 def _upper(
@@ -113,7 +129,7 @@ def _quantile(fit: Fit, tail: float) -> float:
     return float(-stdtrit(fit.counts.groups - 1, tail))
 
 
-def _unseen(fit: Fit, misses: float, rng: np.random.Generator) -> tuple[Floats, Floats]:
+def _unseen(fit: Fit, misses: float, seed: int) -> tuple[Floats, Floats]:
     """How far one draw of an outcome not yet seen could raise and lower each pair's mean return."""
     limits, discount, calls = fit.limits, fit.goal.discount, fit.estimate.calls
     mass = np.where(calls > 0, 1 / np.maximum(calls, 1), 0.0)
@@ -130,5 +146,5 @@ def _unseen(fit: Fit, misses: float, rng: np.random.Generator) -> tuple[Floats, 
         return moves(limits.floor, limits.ceiling)
     # A rare move may lead to a state that is worse, or better, than its few samples suggest.
     first = np.maximum(*moves(fit.value.min(), fit.value.max()))
-    doubt = misses * np.linalg.norm(carry(fit, first, rng)[0], axis=1)
+    doubt = misses * np.linalg.norm(sketches(fit, first, seed)[0].carried, axis=1)
     return moves((fit.value - doubt).min(), (fit.value + doubt).max())

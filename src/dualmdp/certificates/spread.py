@@ -12,7 +12,7 @@ import numpy as np
 
 from dualmdp.certificates.fit import Fit
 from dualmdp.core.arrays import Floats, Ints, first_largest, row_products, totals, unpack
-from dualmdp.core.jit import vector_kernel
+from dualmdp.core.jit import inlined, vector_kernel
 
 _PROBES = 16
 
@@ -45,58 +45,69 @@ class Spread:
     worst: Floats
 
 
-def carry(fit: Fit, unseen: Floats, rng: np.random.Generator) -> tuple[Floats, Ints, Floats]:
-    """What an error of size `unseen` in each of the policy's pairs does to the value.
+@dataclass(frozen=True)
+class Sketch:
+    """What an error in each state does to the value, in few columns.
 
-    Each state's error goes in a column of its own while states are few. Beyond that they share
-    columns, with random signs. Gives the solved columns, and each state's column and signed error.
+    Attributes
+    ----------
+    column, error : (states,) arrays
+        Where each state's error was put, and that error with its random sign.
+    carried : (states, columns) array
     """
-    states = fit.mdp.states
-    width = min(states, 64 if states <= 4096 else 16)
-    column = rng.permutation(states) % width
-    error = (fit.policy @ unseen) * rng.choice([-1.0, 1.0], states)
-    right = np.zeros((states, width))
-    right[np.arange(states), column] = error
-    return fit.chain.solve(right, accuracy=fit.rough), column, error
+
+    column: Ints
+    error: Floats
+    carried: Floats
 
 
-def spread(
-    fit: Fit, deviations: Floats, better: Floats, worse: Floats, rng: np.random.Generator
-) -> Spread:
+def sketches(fit: Fit, unseen: Floats, seed: int) -> list[Sketch]:
+    """Carry an error of size `unseen` in each of the policy's pairs into the value.
+
+    While states are few, each has a column of its own. Beyond that they share columns, where two
+    can cancel, so there are two sketches. They are the same at every look: a run that drew new
+    ones would stop at the first that was unlucky.
+    """
+    states, rng = fit.mdp.states, np.random.default_rng(seed)
+    widths = [states] if states <= 64 else [32, 32] if states <= 4096 else [12, 12]
+    size, found = fit.policy @ unseen, []
+    for width in widths:
+        column, error = rng.permutation(states) % width, np.copysign(size, rng.random(states) - 0.5)
+        right = np.zeros((states, width))
+        right[np.arange(states), column] = error
+        found.append(Sketch(column, error, fit.chain.solve(right, accuracy=fit.rough)))
+    return found
+
+
+def spread(fit: Fit, deviations: Floats, better: Floats, worse: Floats, seed: int) -> Spread:
     """`better` and `worse` are how far one unseen outcome could move each pair's mean."""
-    mdp, state, calls = fit.mdp, fit.mdp.pair_state, fit.estimate.calls
+    mdp, discount, calls = fit.mdp, fit.goal.discount, fit.estimate.calls
+    state, matrix, settled = mdp.pair_state, unpack(mdp.transitions), fit.weight == 1
+    value_deviations = fit.chain.solve(fit.policy @ deviations, accuracy=fit.rough)
+    variance, work = np.empty(mdp.pairs), np.empty(deviations.shape[1])
+    _variances(state, *matrix, discount, value_deviations, deviations, work, variance)
+
     # A loss in one of the policy's pairs, or a gain, may each favour some other action.
     unseen = np.where(fit.weight > 0, np.maximum(better, worse), better)
-    value_deviations = fit.chain.solve(fit.policy @ deviations, accuracy=fit.rough)
-    carried, column, error = carry(fit, unseen, rng)
-    value_errors = np.hstack([value_deviations, carried])
-    sums = np.empty((4, mdp.pairs))
-    _propagate(
-        state,
-        *unpack(mdp.transitions),
-        fit.goal.discount,
-        deviations,
-        value_errors,
-        column,
-        np.empty(value_errors.shape[1]),
-        sums,
-    )
-    sums[:, fit.weight == 1] = 0.0
-    variance, squares, elsewhere, here = sums
-    rival = np.where(fit.weight == 1, 0.0, better)
-
-    # In the pair's own state the sign of the influence is known, so only one direction counts.
-    influence = np.divide(here, error[state], out=np.zeros(mdp.pairs), where=error[state] != 0)
-    own = np.maximum(
-        influence * (fit.policy @ better)[state], -influence * (fit.policy @ worse)[state]
-    )
-    # Under shared noise one draw can be the rival's windfall and the policy's disaster at once.
-    # To stay unseen, it must then escape the longer of the two samples.
+    rise, fall = (fit.policy @ better)[state], (fit.policy @ worse)[state]
     ratio = np.maximum(calls, 1) / np.maximum(fit.policy @ calls, 1)[state]
-    both = own / np.maximum(ratio, 1) + rival * np.minimum(ratio, 1)
-    worst = np.maximum(np.maximum(both, elsewhere), np.maximum(own, rival))
-    scattered = np.sqrt(squares + rival**2)
-    return Spread(deviations, unseen, value_deviations, np.sqrt(variance), scattered, worst)
+    worst, squares, sums = better, [], np.empty((3, mdp.pairs))
+    for sketch in sketches(fit, unseen, seed):
+        work = np.empty(sketch.carried.shape[1])
+        _influences(state, *matrix, discount, sketch.carried, sketch.column, work, sums)
+        here, elsewhere, total = sums
+        # In the pair's own state the sign of the influence is known, so one direction counts.
+        error = sketch.error[state]
+        influence = np.divide(here, error, out=np.zeros(mdp.pairs), where=error != 0)
+        own = np.maximum(influence * rise, -influence * fall)
+        # Under shared noise one draw can be the rival's windfall and the policy's disaster at
+        # once. To stay unseen, it must then escape the longer of the two samples.
+        both = own / np.maximum(ratio, 1) + better * np.minimum(ratio, 1)
+        worst = np.maximum(np.maximum(worst, elsewhere), np.maximum(own, both))
+        squares.append(total + better**2)
+    sampled, scattered = np.sqrt(variance), np.sqrt(sum(squares) / len(squares))
+    sampled[settled] = scattered[settled] = worst[settled] = 0.0
+    return Spread(deviations, unseen, value_deviations, sampled, scattered, worst)
 
 
 def blame(
@@ -132,39 +143,68 @@ def blame(
     return np.asarray(share + later)
 
 
+@inlined
+def _step_back(
+    state: int,
+    places: range,
+    columns: Ints,
+    entries: Floats,
+    discount: float,
+    x: Floats,
+    out: Floats,
+) -> None:
+    """``out = (αP_sa − e_s)x`` for a pair whose transitions stand at `places`."""
+    for j in range(len(out)):
+        out[j] = -x[state, j]
+    for place in places:
+        there, chance = columns[place], discount * entries[place]
+        for j in range(len(out)):
+            out[j] += chance * x[there, j]
+
+
 @vector_kernel
-def _propagate(
+def _variances(
     pair_state: Ints,
     starts: Ints,
     columns: Ints,
     entries: Floats,
     discount: float,
+    value_deviations: Floats,
     deviations: Floats,
-    value_errors: Floats,
+    error: Floats,
+    variance: Floats,
+) -> None:
+    for pair in range(len(pair_state)):
+        places = range(starts[pair], starts[pair + 1])
+        _step_back(pair_state[pair], places, columns, entries, discount, value_deviations, error)
+        total = 0.0
+        for j in range(len(error)):
+            total += (error[j] + deviations[pair, j]) ** 2
+        variance[pair] = total
+
+
+@vector_kernel
+def _influences(
+    pair_state: Ints,
+    starts: Ints,
+    columns: Ints,
+    entries: Floats,
+    discount: float,
+    carried: Floats,
     own_column: Ints,
     error: Floats,
     sums: Floats,
 ) -> None:
-    """Apply ``αP_sa − e_s`` to the columns of `value_errors`, and summarise each result."""
-    groups = deviations.shape[1]
+    """Of a sketch's effects on each advantage: its state's, the largest other, and all squares."""
     for pair in range(len(pair_state)):
-        state = pair_state[pair]
-        here = value_errors[state]
+        state, places = pair_state[pair], range(starts[pair], starts[pair + 1])
+        _step_back(state, places, columns, entries, discount, carried, error)
+        own, largest, squares = error[own_column[state]], 0.0, 0.0
         for j in range(len(error)):
-            error[j] = -here[j]
-        for place in range(starts[pair], starts[pair + 1]):
-            there, chance = value_errors[columns[place]], discount * entries[place]
-            for j in range(len(error)):
-                error[j] += chance * there[j]
-        variance = largest = 0.0
-        for j in range(groups):
-            variance += (error[j] + deviations[pair, j]) ** 2
-        own = error[groups + own_column[state]]
-        error[groups + own_column[state]], squares = 0.0, own * own
-        for j in range(groups, len(error)):
             squares += error[j] * error[j]
-            largest = abs(error[j]) if abs(error[j]) > largest else largest
-        sums[0, pair], sums[1, pair], sums[2, pair], sums[3, pair] = variance, squares, largest, own
+            size = 0.0 if j == own_column[state] else abs(error[j])
+            largest = size if size > largest else largest
+        sums[0, pair], sums[1, pair], sums[2, pair] = own, largest, squares
 
 
 @vector_kernel

@@ -63,7 +63,7 @@ def learn(
     time_limit: TimeLimit = None,
     confidence: Confidence = 0.95,
     guarantee: Guarantee = "asymptotic",
-    method: Annotated[str, _option("guided, uniform, spd or spd-printed.")] = "guided",
+    method: Annotated[str, _option("guided, streaming, uniform, spd or spd-printed.")] = "guided",
     noise: Noise = "structured",
     reward_range: RewardRange = None,
     start: Start = None,

@@ -1,8 +1,8 @@
 """From what is typed on the command line to a problem, a state or a policy."""
 
 import ast
+import importlib.util
 import inspect
-import runpy
 import sys
 import traceback
 from collections.abc import Callable, Sequence
@@ -36,10 +36,11 @@ def named_object(spec: str) -> Any:
     """What a Python file defines under a name. The file's folder is importable, as for a script."""
     file, _, name = (spec, "", "") if spec.endswith(".py") else spec.rpartition(":")
     path = Path(file)
+    if not file.endswith(".py"):
+        raise dm.InputError(f"{spec!r} is not of the form file.py:name")
     if not path.is_file():
-        raise dm.InputError(f"there is no file {file or spec!r}")
-    sys.path.insert(0, str(path.resolve().parent))
-    names = _guarded(lambda: runpy.run_path(file, run_name=path.stem), f"running {file}")
+        raise dm.InputError(f"there is no file {file!r}")
+    names = _guarded(lambda: _run(path.resolve(), file), f"running {file}")
     if name in names:
         return names[name]
     problems = [key for key, item in names.items() if isinstance(item, dm.Simulator | dm.Model)]
@@ -48,6 +49,21 @@ def named_object(spec: str) -> Any:
     hint = f"; it has {', '.join(problems)}" if problems else ""
     wrong = f"{file} defines no {name!r}" if name else f"say which object, as in {file}:name"
     raise dm.InputError(wrong + hint)
+
+
+def _run(path: Path, shown: str) -> dict[str, Any]:
+    """Run a file once only, as its module, or its classes would not equal themselves."""
+    module = sys.modules.get(path.stem)
+    if Path(getattr(module, "__file__", None) or "").resolve() == path:
+        return vars(module)
+    name = f"{path.stem}_{abs(hash(path))}" if module else path.stem
+    if name not in sys.modules:
+        sys.path.insert(0, str(path.parent))
+        specification = importlib.util.spec_from_file_location(name, shown)
+        assert specification and specification.loader
+        sys.modules[name] = importlib.util.module_from_spec(specification)
+        specification.loader.exec_module(sys.modules[name])
+    return vars(sys.modules[name])
 
 
 def literal(text: str) -> Any:
@@ -64,7 +80,7 @@ def place(error: BaseException) -> str:
     frames = [
         f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(ours)
     ]
-    return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
 
 
 def _build(function: Callable[..., Any], spec: str, assignments: Sequence[str]) -> Any:

@@ -44,17 +44,18 @@ class Output:
                 result, further = work()
         except dm.DualMDPError as error:
             if error.result is not None:
-                # What a failed run found must not replace the file of one that went well.
-                file = self.file
-                if file and file.exists():
-                    file = file.with_suffix(f".partial{file.suffix}")
-                self._show(error.result, {}, file)
+                self._show(error.result, {})
             raise
-        self._show(result, further, self.file)
+        self._show(result, further)
         codes = {dm.Status.BUDGET_EXHAUSTED: TOLERANCE_MISSED, dm.Status.INTERRUPTED: INTERRUPTED}
         raise typer.Exit(codes.get(result.status, 0))
 
-    def _show(self, result: "dm.Result", further: dict[str, Any], file: Path | None) -> None:
+    def _show(self, result: "dm.Result", further: dict[str, Any]) -> None:
+        file = self.file
+        if file and file.exists() and result.status == dm.Status.INTERRUPTED:
+            # What a broken run found must not replace the file of one that went well.
+            file = file.with_suffix(f".partial{file.suffix}")
+
         def document() -> str:
             return json.dumps(result.to_dict() | further)
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints, offsets, sparse, with_room
+from dualmdp.core.errors import InputError
 from dualmdp.core.jit import kernel, vector_kernel
 from dualmdp.core.mdp import MDP
+from dualmdp.core.memory import spare_bytes
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Transitions
 
@@ -60,6 +62,7 @@ class Counts:
         self._visits = np.zeros((0, groups), np.uint32)
         self._used = 0
         self._entry_of_state = np.zeros(0, np.int32)
+        self._affordable = 1 << 26
 
     @property
     def calls(self) -> Ints:
@@ -85,6 +88,7 @@ class Counts:
             self._used,
             self._entry_of_state,
         )
+        self._check_memory()
 
     def estimate(self, worst_value: float) -> Estimate:
         calls = self.calls.copy()
@@ -134,10 +138,28 @@ class Counts:
         sums: Floats = self._rewards[: self.space.pairs, _SUMS:].sum(axis=1)
         return sums / np.maximum(self.calls, 1)
 
+    def _check_memory(self) -> None:
+        """Stop while there is still room to work out a result from what has been counted."""
+        pairs = self.space.pairs
+        # Growing the entries copies them, and a look at the data makes several matrices.
+        needed = self._used * (140 + 6 * self.groups) + pairs * (400 + 36 * self.groups)
+        if needed <= self._affordable:
+            return
+        spare = spare_bytes()
+        if needed > spare:
+            raise InputError(
+                f"the counts of {pairs:,} pairs and {self._used:,} distinct transitions need about "
+                f"{needed / 1e9:.2g} GB more, and {spare / 1e9:.2g} GB is free; use "
+                "method='streaming', whose memory does not grow with the number of successors"
+            )
+        self._affordable = int(1.05 * needed)
+
     def _cover_space(self) -> None:
         pairs = self.space.pairs
         self._entry_of_state = with_room(self._entry_of_state, len(self.space.states))
         if pairs > len(self._calls):
+            if not self._used:
+                self._check_memory()
             self._calls = with_room(self._calls, pairs)
             self._group_calls = with_room(self._group_calls, pairs)
             self._rewards = with_room(self._rewards, pairs)

@@ -24,6 +24,10 @@ class InputError(DualMDPError, ValueError):
     """An argument, a model or a step's return value is wrong. The message says how to mend it."""
 
 
+class UnsoundError(InputError):
+    """The samples break a promise that the certificate rests on, so the result has none."""
+
+
 class SimulatorError(DualMDPError, RuntimeError):
     """The user's step raised the exception that is this one's ``__cause__``."""
 

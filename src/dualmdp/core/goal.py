@@ -65,3 +65,8 @@ class Limits:
         if can_end:
             floor, ceiling = min(floor, 0.0), max(ceiling, 0.0)
         return cls(low, high, floor, ceiling, can_end)
+
+    @property
+    def untried(self) -> float:
+        """What a pair never tried is taken to be worth: below the floor, so that it wins no tie."""
+        return self.floor - 1e-3 * (max(-self.floor, self.ceiling) or 1.0)

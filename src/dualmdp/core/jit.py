@@ -11,16 +11,25 @@ import numba
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Without Numba's runtime a kernel cannot allocate, but neither does it count references to its
+# arrays, which took 30 ns a row in loops that need 2.
+_BARE = {"nogil": True, "_nrt": False}
+
 
 def kernel(function: Function) -> Function:
     """Compile on first use, with IEEE arithmetic in the order written."""
-    return cast(Function, _cached(numba.njit, function, nogil=True))
+    return cast(Function, _cached(numba.njit, function, **_BARE, fastmath=False))
 
 
 def vector_kernel(function: Function) -> Function:
     """Compile on first use, and let sums be reordered so that they vectorise."""
     relaxed = {"reassoc", "contract", "nsz"}
-    return cast(Function, _cached(numba.njit, function, nogil=True, fastmath=relaxed))
+    return cast(Function, _cached(numba.njit, function, **_BARE, fastmath=relaxed))
+
+
+def inlined(function: Function) -> Function:
+    """A piece of a kernel, compiled into each caller with that caller's options."""
+    return cast(Function, numba.njit(inline="always")(function))
 
 
 def callback(function: Callable[..., Any], signature: Any) -> int:

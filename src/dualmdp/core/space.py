@@ -15,6 +15,8 @@ from dualmdp.core.errors import InputError, show
 MOST_PAIRS = 200_000_000
 """The most labels or state-action pairs that a problem may have."""
 
+LABEL = "a number other than NaN, a string, a tuple, a frozen dataclass or another hashable value"
+
 
 class Space:
     """States, their actions, and the numbering of the feasible pairs.
@@ -92,7 +94,11 @@ class Space:
     def find_pair(self, state: int, action: Hashable) -> int | None:
         """The number of a pair, or None if the state has no such action."""
         pairs = self.pairs_of(state)
-        wanted = self.action_index.get(action, -1)
+        # Action numbers that are far apart must cost nothing.
+        numbered = (
+            isinstance(self.actions, range) and type(action) is int and action in self.actions
+        )
+        wanted = self.actions.index(action) if numbered else self.action_index.get(action, -1)
         found = np.flatnonzero(self._pair_action[pairs.start : pairs.stop] == wanted)
         return pairs.start + int(found[0]) if len(found) else None
 
@@ -109,7 +115,7 @@ class Space:
         probabilities = np.zeros(size)
         for state, probability in start_weights(start).items():
             if state not in self.state_index:
-                raise InputError(f"start names {show(state)}, which is not one of the states")
+                raise not_a_state("start", state, self.states)
             probabilities[self.state_index[state]] = probability
         return probabilities
 
@@ -131,7 +137,8 @@ def start_weights(start: Any) -> dict[Hashable, float]:
         return probabilities_of(start, "start")
     if not is_label(start):
         raise InputError(
-            f"start is {show(start)}; it must be a state or a mapping from states to probabilities"
+            f"start is {show(start)}; it must be a mapping from states to probabilities, or a "
+            f"state: {LABEL}"
         )
     return {plain(start): 1.0}
 
@@ -154,7 +161,10 @@ def plain(label: Any) -> Any:
     """A label with NumPy's numbers and strings replaced by Python's equal ones."""
     if isinstance(label, np.number | np.bool_ | np.str_):
         return label.item()
-    return tuple(map(plain, label)) if type(label) is tuple else label
+    if type(label) is tuple:
+        return tuple(map(plain, label))
+    named = isinstance(label, tuple) and hasattr(label, "_make")
+    return label._make(map(plain, label)) if named else label
 
 
 def is_label(label: Any) -> bool:
@@ -174,15 +184,16 @@ def labels(given: Any, name: str) -> Sequence[Hashable]:
         if given[MOST_PAIRS:]:
             raise too_many_pairs()
         return given
+    if isinstance(given, str):
+        raise InputError(
+            f"{name} must be a collection of labels, such as [{given!r}], not a string"
+        )
     if not isinstance(given, Iterable):
         raise InputError(f"{name} must be a collection of labels, not {show(given)}")
     listed = [plain(label) for label in given]
     for label in listed:
         if not is_label(label):
-            raise InputError(
-                f"{name} include {show(label)}, which cannot be a label; "
-                "use numbers other than NaN, strings, tuples or other hashable values"
-            )
+            raise InputError(f"{name} include {show(label)}, which cannot be a label; use {LABEL}")
     if len(set(listed)) < len(listed):
         repeated = Counter(listed).most_common(1)[0][0]
         raise InputError(f"{name} include {show(repeated)} more than once; list each one once")
@@ -215,16 +226,47 @@ def ask(function: Callable[[Any], Any], name: str, state: Hashable) -> Any:
         raise InputError(f"{name}({show(state)}) raised {error!r}") from error
 
 
-def terminal_test(
-    terminal: Any, states: Sequence[Hashable]
-) -> tuple[Callable[[Any], Any] | None, Sequence[Hashable]]:
-    """A predicate for terminal states, if there can be any, and those of them that were named."""
+def terminal_test(terminal: Any, states: Sequence[Hashable] | None) -> Callable[[Any], Any] | None:
+    """A predicate for terminal states, if there can be any. `states` is None under discovery."""
     if terminal is None:
-        return None, ()
+        return None
     if is_function(terminal):
-        return partial(ask, terminal, "terminal"), ()
+        return partial(ask, terminal, "terminal")
+    if isinstance(terminal, Mapping):
+        raise InputError(
+            "terminal is a mapping, but a terminal state is always worth 0; list the states, and "
+            "pay any final reward on the step that reaches one"
+        )
+    if getattr(terminal, "dtype", None) == np.dtype(bool):
+        raise InputError("terminal is a mask; list the states, as np.flatnonzero(mask) does")
     single = isinstance(terminal, str) or not isinstance(terminal, Iterable)
-    if single or (isinstance(terminal, tuple) and terminal in states):
+    if single or (isinstance(terminal, tuple) and terminal in (states or ())):
         terminal = [terminal]
     named = labels(terminal, "terminal states")
-    return frozenset(named).__contains__, named
+    if states is not None:
+        known = states if isinstance(states, range) else set(states)
+        for state in named:
+            if state not in known:
+                raise not_a_state("terminal", state, states)
+    return frozenset(named).__contains__
+
+
+def not_a_state(name: str, label: Hashable, states: Sequence[Hashable]) -> InputError:
+    return InputError(
+        f"{name} names {show(label)}, which is not one of the states{near(label, states)}"
+    )
+
+
+def near(label: Any, states: Sequence[Hashable]) -> str:
+    """A hint, if a state differs from `label` only in type, letter case or rounding."""
+
+    def blurred(item: Any) -> Any:
+        if isinstance(item, tuple):
+            return tuple(map(blurred, item))
+        return f"{item:.10g}" if isinstance(item, float) else str(item).strip().lower()
+
+    wanted = blurred(label)
+    for state in states[:10_000]:
+        if blurred(state) == wanted:
+            return f" ({state!r} is, and labels must be exactly equal)"
+    return ""

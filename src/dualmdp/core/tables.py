@@ -118,17 +118,13 @@ def tabulate(rows: Rows, minimize: bool, terminal: Any) -> Tables:
 
 
 def _terminal_states(states: Sequence[Hashable], terminal: Any) -> Bools:
-    test, named = terminal_test(terminal, states)
-    if test is None:
-        return np.zeros(len(states), bool)
-    ends_at = np.array([test(state) for state in states], bool)
-    if ends_at.sum() < len(named):
-        stranger = next(state for state in named if state not in states)
-        raise InputError(f"terminal names {show(stranger)}, which is not one of the states")
-    return ends_at
+    test = terminal_test(terminal, states)
+    return np.array(list(map(test, states)), bool) if test else np.zeros(len(states), bool)
 
 
 def _available_in_order(rows: Rows, minimize: bool, ends_at: Bools) -> Rows:
+    if len(rows.states) * len(rows.actions) >= 2**63:
+        raise InputError(f"action_index has {len(rows.actions) - 1}; number the actions from 0")
     key = rows.state.astype(np.int64) * len(rows.actions) + rows.action
     ordered = rows.in_order or bool((key[1:] > key[:-1]).all())
     order = np.arange(len(key)) if ordered else key.argsort(kind="stable")

@@ -21,8 +21,8 @@ def drive(run: Run, source: Source, on_block: Callable[[], None]) -> Status | No
     """
     limit = run.settings.time_limit
     deadline = time.monotonic() + limit if limit else float("inf")
-    size, largest = source.block_sizes
-    smallest = size
+    smallest, largest = source.block_sizes
+    size = smallest = 1 if limit else smallest
     with _Interrupts() as interrupts:
         while (plan := run.ask()) is not None:
             done = 0
@@ -34,10 +34,10 @@ def drive(run: Run, source: Source, on_block: Callable[[], None]) -> Status | No
                 arguments = source.prepare(requests)
                 try:
                     with interrupts.allowed():
-                        answers = source.call(*arguments)
+                        answers = source.call(*arguments, min(deadline - began, 1.0))
                 except KeyboardInterrupt:
                     return Status.INTERRUPTED
-                pace = (time.monotonic() - began) / len(requests)
+                pace = (time.monotonic() - began) / max(answers.count, 1)
                 reading = source.read(requests, answers)
                 run.tell(reading.transitions, reading.calls)
                 on_block()
@@ -45,7 +45,7 @@ def drive(run: Run, source: Source, on_block: Callable[[], None]) -> Status | No
                     return Status.INTERRUPTED
                 if reading.failure is not None:
                     raise reading.failure
-                done += len(requests)
+                done += answers.count
                 fits = int(_BLOCK_SECONDS / (pace + 1e-12))
                 size = max(min(fits, max(size, 4 * len(requests)), largest), smallest)
     run.check_discovery_ended()

@@ -10,7 +10,7 @@ from dualmdp.certificates.fit import Bound, Fit
 from dualmdp.certificates.rigorous import Rigorous
 from dualmdp.core.arrays import Sparse
 from dualmdp.core.counts import Counts
-from dualmdp.core.errors import InputError
+from dualmdp.core.errors import InputError, UnsoundError
 from dualmdp.core.mdp import END
 from dualmdp.core.solution import Certificate, Outcome, Round, Status
 from dualmdp.core.space import Space
@@ -19,7 +19,8 @@ from dualmdp.driver.settings import COUNTING_METHODS, Settings
 from dualmdp.methods.base import Method
 from dualmdp.methods.guided import Design, Guided
 from dualmdp.methods.spd import StochasticPrimalDual
-from dualmdp.sampling.atlas import ENDLESS
+from dualmdp.methods.streaming import Streaming
+from dualmdp.sampling.atlas import endless
 from dualmdp.sampling.bits import Noise
 
 
@@ -90,20 +91,21 @@ class Run:
         """Take in outcomes, for which `calls` calls were spent."""
         self.calls += calls
         if not self.settings.goal.can_end and block.next_state.min(initial=0) == END:
-            self._grader = self._bound = None
             pair = self.space.describe(block.pair[block.next_state.argmin()])
-            raise InputError(f"for {pair}, step returned done=True; leave out can_end=False")
+            raise UnsoundError(f"for {pair}, step returned done=True; leave out can_end=False")
         if self.settings.guarantee == "rigorous":
             strays = self.settings.goal.outside_range(block.reward)
             if len(strays):
                 self._take(block)
-                self._grader = self._bound = None
-                raise InputError(
+                raise UnsoundError(
                     f"for {self.space.describe(block.pair[strays[0]])}, "
                     f"{self.settings.goal.describe_stray(block.reward[strays[0]])}; "
                     "a rigorous certificate rests on that range, so widen it"
                 )
         self._take(block)
+
+    def void_certificate(self) -> None:
+        self._grader = self._bound = None
 
     def check_discovery_ended(self) -> None:
         """Refuse a run whose whole budget went on finding states."""
@@ -112,7 +114,8 @@ class Run:
             raise InputError(
                 f"the budget of {self.budget:,} calls ran out before every state-action pair was "
                 f"tried: {len(self.space.states):,} states had been found, and new ones were still "
-                f"appearing, such as {self.space.states[-1]!r}. {ENDLESS}"
+                f"appearing, such as {self.space.states[-1]!r}. "
+                f"If they are finite, raise budget. {endless(self.space.states[-1])}"
             )
 
     def outcome(self, status: Status | None = None) -> Outcome | None:
@@ -125,6 +128,10 @@ class Run:
                 Status.COMPLETED if self.settings.tolerance is None else Status.BUDGET_EXHAUSTED
             )
             status = Status.CERTIFIED if self._certified() else missed
+        solution = self._method.candidate()
+        start = self.space.distribution(self.settings.goal.start)
+        if status == Status.COMPLETED and np.isnan(solution.value[start > 0]).any():
+            status = Status.INSUFFICIENT_DATA
         certificate = open_states = reward_range = None
         if self._grader and self._bound:
             fit = self._grader.fit()
@@ -138,7 +145,7 @@ class Run:
             open_states = np.unique(fit.mdp.pair_state[self._bound.open_pairs])
             reward_range = float(fit.limits.low), float(fit.limits.high)
         return Outcome(
-            self._method.candidate(),
+            solution,
             certificate,
             status,
             self.calls,
@@ -149,8 +156,8 @@ class Run:
 
     def _take(self, block: Transitions) -> None:
         if len(block):
-            self._method.tell(block)
             self._told += len(block)
+            self._method.tell(block)
 
     def _look(self) -> None:
         if self._looked_at == self._told:
@@ -179,6 +186,8 @@ class Run:
 
     def _choose_method(self, noise: Noise, fixed: Callable[[], Sparse] | None) -> Method:
         settings, goal = self.settings, self.settings.goal
+        if settings.method == "streaming":
+            return Streaming(self.space, goal)
         if settings.method not in COUNTING_METHODS:
             printed = settings.method == "spd-printed"
             return StochasticPrimalDual(

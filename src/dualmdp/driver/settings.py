@@ -11,7 +11,7 @@ from dualmdp.core.goal import Goal
 from dualmdp.core.space import Space
 
 COUNTING_METHODS = ("guided", "uniform")
-METHODS = (*COUNTING_METHODS, "spd", "spd-printed")
+METHODS = (*COUNTING_METHODS, "streaming", "spd", "spd-printed")
 
 DEFAULT_BUDGET = 256, 100_000
 """Calls per pair, and the least in all, when neither a tolerance nor a time limit is given."""

@@ -61,7 +61,7 @@ def rows_of_pairs(
             f"state_index has {state.max()}, and P has {matrix.shape[1]} columns; "
             "states are numbered from 0, with a column for each"
         )
-    listed = labels(action.max() + 1 if actions is None else actions, "actions")
+    listed = range(action.max() + 1) if actions is None else labels(actions, "actions")
     if action.max() >= len(listed):
         raise InputError(f"action_index has {action.max()}, and there are {len(listed)} actions")
     return _rows(matrix, state, action, number, False, states, listed)

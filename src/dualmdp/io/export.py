@@ -12,6 +12,7 @@ import numpy as np
 
 from dualmdp.core.arrays import by_group, first_largest
 from dualmdp.core.findings import Findings
+from dualmdp.core.space import plain
 
 
 def columns(found: Findings) -> dict[str, list[Any]]:
@@ -78,6 +79,7 @@ def as_json(found: Findings) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
+    value = plain(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, Enum):

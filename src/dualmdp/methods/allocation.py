@@ -10,6 +10,22 @@ def power_of_two_within(number: float) -> int:
     return 1 << (max(int(number), 1).bit_length() - 1)
 
 
+def top_up(calls: Ints, level: int, allowance: int) -> Ints:
+    """Calls that bring every pair to `level`, or the lowest pairs as far as the allowance goes."""
+    extra = np.maximum(level - calls, 0)
+    if extra.sum() <= allowance:
+        return extra
+    low, high = 0, level
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (
+            (middle, high) if np.maximum(middle - calls, 0).sum() <= allowance else (low, middle)
+        )
+    extra = np.maximum(low - calls, 0)
+    extra[np.flatnonzero(calls <= low)[: allowance - extra.sum()]] += 1
+    return extra
+
+
 def rank(share: Floats, calls: Ints, leader: Ints | None) -> tuple[Floats, Ints]:
     """Each pair's gain per call, and the team with which it is to be sampled.
 

@@ -14,7 +14,7 @@ def regret_shares(fit: Fit, rng: np.random.Generator) -> Floats:
     ``occupancy × τ × density(z)``. The density has heavy tails, because τ is itself a guess.
     """
     deviations, unseen = _errors(fit)
-    errors = spread(fit, deviations, unseen, unseen, rng)
+    errors = spread(fit, deviations, unseen, unseen, int(rng.integers(2**32)))
     error = np.hypot(errors.sampled, errors.scattered)
     z = np.divide(fit.advantage, error, out=np.zeros(fit.mdp.pairs), where=error > 0)
     density = (1 + np.minimum(np.abs(z), 1e12) ** 2 / 6) ** -3.5  # Student's, with 6 degrees.

@@ -2,21 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from dualmdp.certificates.fit import Fit
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, first_largest
+from dualmdp.core.arrays import Floats, Ints, Sparse, first_largest
 from dualmdp.core.counts import Counts
 from dualmdp.core.goal import Goal, Limits
-from dualmdp.core.mdp import MDP, deterministic
 from dualmdp.core.solution import Solution
 from dualmdp.core.transitions import Plan, Runs, Transitions
 from dualmdp.methods import allocation
 from dualmdp.methods.base import Shares
 from dualmdp.methods.focus import regret_shares, value_shares
-from dualmdp.planning.chain import occupancy, policy_value
+from dualmdp.methods.plug_in import solution_of
+from dualmdp.planning.chain import policy_value
 from dualmdp.planning.optimum import optimise
 
 
@@ -84,7 +83,7 @@ class Guided:
                 self._level, self._covered = min(4 * self._level, self._survey), 0
             pairs = np.arange(self._covered, len(calls))
             self._covered = len(calls)
-            extra = _top_up(calls[pairs], self._level, allowance)
+            extra = allocation.top_up(calls[pairs], self._level, allowance)
             return Runs(pairs, calls[pairs], extra) if extra.any() else self.ask(allowance, None, 1)
         extra = self._allocate(calls, allowance, shares, growth)
         pairs = np.flatnonzero(extra)
@@ -102,19 +101,8 @@ class Guided:
 
     def candidate(self) -> Solution:
         fit = self.fit()
-        policy, value = fit.policy, fit.value
-        if not (self._fixed or fit.estimate.calls.all()):
-            choice = first_largest(fit.weight, fit.mdp.first_pair)
-            unknown = (choice >= 0) & (fit.estimate.calls[choice] == 0)
-            policy = deterministic(np.where(unknown, -1, choice), fit.mdp.pairs)
-            value = np.where(unknown, np.nan, value)
         discount, untried = self._goal.discount, fit.estimate.calls == 0
-        return Solution(
-            value,
-            policy,
-            partial(occupancy, fit.mdp, policy, discount, fit.start),
-            partial(_losses, fit.mdp, fit.value, discount, untried),
-        )
+        return solution_of(fit.mdp, fit.policy, fit.value, discount, fit.start, untried)
 
     def _solve(self) -> Fit:
         goal, tried = self._goal, self.counts.calls > 0
@@ -123,9 +111,7 @@ class Guided:
         limits = Limits.of(
             lowest.min(initial=low), highest.max(initial=high), goal.discount, goal.can_end
         )
-        # A little below the worst there can be, so that no tie goes to an action never tried.
-        size = max(-limits.floor, limits.ceiling) or 1.0
-        estimate = self.counts.estimate(limits.floor - 1e-3 * size)
+        estimate = self.counts.estimate(limits.untried)
         if self._fixed:
             policy = self._fixed()
             value = policy_value(estimate.mdp, policy, goal.discount)
@@ -144,9 +130,9 @@ class Guided:
             wanted = allowance
         if design.uniform:
             level = 2 * calls.min() if design.doubling else calls.min() + wanted // len(calls) + 1
-            return _top_up(calls, level, allowance)
+            return allocation.top_up(calls, level, allowance)
         floor = allocation.power_of_two_within(design.floor * (self._total + wanted) / len(calls))
-        extra = _top_up(calls, floor, allowance)
+        extra = allocation.top_up(calls, floor, allowance)
         allowance -= int(extra.sum())
         wanted = min(wanted, allowance)
         if not wanted:
@@ -169,23 +155,3 @@ class Guided:
                 regret_shares(fit, np.random.default_rng([self._design.seed, self._total]))
             )
         return np.sum([part / (np.maximum(part, 0).sum() or 1.0) for part in parts], axis=0)  # type: ignore[no-any-return]
-
-
-def _losses(mdp: MDP, value: Floats, discount: float, untried: Bools) -> Floats:
-    return np.where(untried, np.nan, mdp.losses(value, discount))
-
-
-def _top_up(calls: Ints, level: int, allowance: int) -> Ints:
-    """Calls that bring every pair to `level`, or the lowest pairs as far as the allowance goes."""
-    extra = np.maximum(level - calls, 0)
-    if extra.sum() <= allowance:
-        return extra
-    low, high = 0, level
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (
-            (middle, high) if np.maximum(middle - calls, 0).sum() <= allowance else (low, middle)
-        )
-    extra = np.maximum(low - calls, 0)
-    extra[np.flatnonzero(calls <= low)[: allowance - extra.sum()]] += 1
-    return extra

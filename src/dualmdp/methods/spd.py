@@ -41,7 +41,7 @@ class StochasticPrimalDual:
         self._pilot = space.pairs * int(np.clip(budget // (10 * space.pairs), 1, _PILOT_CALLS))
         self._calls, self._squares = np.zeros(space.pairs), np.zeros(space.pairs)
         self._told = 0
-        self._sigma = self._scale = 0.0
+        self._sigma = self._scale = self._lowest = self._highest = 0.0
         self._round_start, self._round_slots = 0, np.zeros(0, np.int64)
         self._primal, self._dual = np.zeros(states), np.full((slots, states), 1 / slots)
         self._primal_sum, self._dual_sum = np.zeros(states), np.zeros((slots, states))
@@ -67,6 +67,8 @@ class StochasticPrimalDual:
         return Requests(pairs, self._told + np.arange(len(pairs)))
 
     def tell(self, block: Transitions) -> None:
+        self._lowest = min(self._lowest, block.reward.min())
+        self._highest = max(self._highest, block.reward.max())
         np.add.at(self._calls, block.pair, 1.0)
         np.add.at(self._squares, block.pair, block.reward**2)
         if not self.surveying:
@@ -111,6 +113,8 @@ class StochasticPrimalDual:
         value = np.zeros(len(space.states))
         if steps and self._scale:
             value[self._live] = -self._primal_sum / steps / self._scale
+        # The mean primal settles slowly, and may still lie where no value can.
+        value = np.clip(value, *np.divide((self._lowest, self._highest), 1 - self._discount))
         policy = deterministic(first_largest(dual, space.first_pair), space.pairs)
         return Solution(
             value, policy, (dual / len(value)).copy, partial(np.full, space.pairs, np.nan)

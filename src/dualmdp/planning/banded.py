@@ -5,22 +5,18 @@ The matrix is diagonally dominant, so elimination is stable without pivoting.
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, Sparse, unpack
+from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.jit import kernel, vector_kernel
+from dualmdp.planning.sweeps import Rows
 
 
-def bandwidths(matrix: Sparse) -> tuple[int, int]:
-    """How far entries lie below and above the diagonal."""
-    return _bandwidths(*unpack(matrix)[:2])
-
-
-class BandedFactors:
+class Factors:
     """The LU factors of ``I − αP``. Entry (i, j) is stored at ``[i, j − i + below]``."""
 
-    def __init__(self, matrix: Sparse, discount: float, below: int, above: int) -> None:
+    def __init__(self, rows: Rows, discount: float, below: int, above: int) -> None:
         self._below = below
-        self._band = np.zeros((matrix.shape[0], below + above + 1))
-        _factor(*unpack(matrix), discount, below, self._band)
+        self._band = np.zeros((len(rows.begin), below + above + 1))
+        _factor(*rows[:4], discount, below, self._band)
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
         solution = np.array(right, order="C")
@@ -29,24 +25,32 @@ class BandedFactors:
 
 
 @kernel
-def _bandwidths(starts: Ints, columns: Ints) -> tuple[int, int]:
-    below = above = 0
-    for row in range(len(starts) - 1):
-        for place in range(starts[row], starts[row + 1]):
-            offset = np.int64(columns[place]) - row
-            below = -offset if -offset > below else below  # type: ignore[assignment]
-            above = offset if offset > above else above  # type: ignore[assignment]
-    return below, above
+def extent(begin: Ints, end: Ints, columns: Ints) -> tuple[int, int, int]:
+    """How far entries lie below and above the diagonal, and how many there are."""
+    below = above = entries = 0
+    for row in range(len(begin)):
+        entries += int(end[row]) - int(begin[row])
+        for place in range(begin[row], end[row]):
+            offset = int(columns[place]) - row
+            below = -offset if -offset > below else below
+            above = offset if offset > above else above
+    return below, above, entries
 
 
 @vector_kernel
 def _factor(
-    starts: Ints, columns: Ints, entries: Floats, discount: float, below: int, band: Floats
+    begin: Ints,
+    end: Ints,
+    columns: Ints,
+    entries: Floats,
+    discount: float,
+    below: int,
+    band: Floats,
 ) -> None:
     size, width = band.shape
     for row in range(size):
         band[row, below] = 1.0
-        for place in range(starts[row], starts[row + 1]):
+        for place in range(begin[row], end[row]):
             band[row, columns[place] - row + below] -= discount * entries[place]
         for offset in range(below):
             if band[row, offset] != 0.0:

@@ -7,135 +7,156 @@ cost one pass over the matrix.
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, Sparse, unpack
+from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.jit import kernel, vector_kernel
+from dualmdp.planning.sweeps import Rows, follow
 
 _STEPS_PER_CALL = 25
 _PATIENCE = 400
 """Steps that may pass without halving the residual before the method is given up."""
 
+_SOLUTION, _RESIDUAL, _SHADOW, _DIRECTION, _IMAGE, _SECOND, _WORK, _PIVOTS, _EXCESS = range(9)
+
 
 class Krylov:
-    def __init__(self, matrix: Sparse, discount: float) -> None:
-        size = matrix.shape[0]
-        self._matrix, self._discount = matrix, discount
-        starts, columns, entries = unpack(matrix)
-        self._starts = np.zeros((2, size + 1), np.uint32)
-        self._columns, self._entries = np.empty_like(columns), np.empty_like(entries)
-        self._pivots, self._excess = np.empty(size), np.empty(size)
-        _split(starts, columns, entries, discount, *self._triangles, self._pivots, self._excess)
+    """A solver for one matrix, whose rows may be replaced in place before a call of `factor`."""
 
-    @property
-    def _triangles(self) -> tuple[Ints, Ints, Floats]:
-        return self._starts, self._columns, self._entries
+    def __init__(self, rows: Rows, discount: float) -> None:
+        size = len(rows.begin)
+        self._rows, self._discount = rows, discount
+        bounds = np.empty((4, size), np.uint32)
+        self._triangles = bounds, np.empty_like(rows.columns), np.zeros_like(rows.entries)
+        self._work = np.empty((9, size))
+        # A shadow residual without structure, which no symmetry of the model can make break down.
+        self._work[_SHADOW] = np.random.default_rng(0).random(size) - 0.5
+        self._relaxation = 0.8
+        self.factor()
+
+    def factor(self) -> None:
+        _split(*self._rows[:4], self._discount, self._relaxation, *self._triangles, self._work)
 
     def solve(self, right: Floats, allowed: float) -> Floats | None:
         """A solution whose residual is nowhere above `allowed`, or None if the method stalls."""
-        solution, residual = np.zeros(len(right)), right
-        size = np.abs(right).max()
+        solution, residual = np.zeros(len(right)), right.copy()
+        size, caution = _largest(residual), 0.5
         while size > allowed:
-            step = self._run(residual / size, allowed / size)
-            if step is None:
-                return None
-            solution += size * step
-            residual = right - solution + self._discount * (self._matrix @ solution)
-            before, size = size, np.abs(residual).max()
-            if size <= 64 * np.finfo(float).eps * np.abs(solution).max():
+            step = self._step(residual, size, max(caution * allowed / size, 1e-13))
+            if step is not None:
+                step += solution
+                left = np.empty(len(right))
+                follow(0, len(right), *self._rows, self._discount, right, step, left)
+                left -= step
+                if (after := _largest(left)) < 0.9 * size:
+                    solution, residual, size = step, left, after
+                    continue
+            if size <= 2.0**-46 * _largest(solution):
                 break
-            if not size < 0.9 * before:
+            # The method sees a preconditioned residual, which may be much the smaller.
+            if step is not None and caution > 1e-9:
+                caution /= 30
+            elif self._relaxation:
+                self._relaxation, caution = 0.0, 0.5
+                self.factor()
+            else:
                 return None
         return solution
 
-    def _run(self, right: Floats, allowed: float) -> Floats | None:
-        work = np.zeros((8, len(right)))
-        np.divide(right, self._pivots, out=work[_WORK])
+    def _step(self, residual: Floats, size: float, factor: float) -> Floats | None:
+        """What shrinks the residual by about `factor`."""
+        work = self._work
+        np.divide(residual, work[_PIVOTS], out=work[_WORK])
+        work[_WORK] *= 1 / size
         _triangular(*self._triangles, 0, work[_WORK], work[_RESIDUAL])
-        work[_DIRECTION] = work[_RESIDUAL]
-        work[_SHADOW] = np.sin(np.arange(1.0, len(right) + 1) ** 2) + work[_RESIDUAL]
-        goal = max(allowed / 2, 1e-13) * float(np.abs(work[_RESIDUAL]).max())
+        work[_SOLUTION], work[_DIRECTION] = 0.0, work[_RESIDUAL]
+        goal = factor * _largest(work[_RESIDUAL])
         best, idle = np.inf, 0
-        while True:
-            size = _iterate(*self._triangles, self._excess, work, goal, _STEPS_PER_CALL)
-            if size <= goal:
+        while idle <= _PATIENCE:
+            steps, left = _iterate(*self._triangles, work, goal, _STEPS_PER_CALL)
+            if left == 0:
                 _triangular(*self._triangles, 1, work[_SOLUTION], work[_WORK])
-                return np.array(work[_WORK])
-            best, idle = (size, 0) if size < best / 2 else (best, idle + _STEPS_PER_CALL)
-            if idle > _PATIENCE or not np.isfinite(size):
-                return None
+                return np.multiply(work[_WORK], size)
+            if not np.isfinite(left):
+                break
+            best, idle = (left, 0) if left < best / 2 else (best, idle + steps)
+        return None
 
 
-_SOLUTION, _RESIDUAL, _SHADOW, _DIRECTION, _IMAGE, _SECOND, _WORK, _MORE_WORK = range(8)
+def _largest(vector: Floats) -> float:
+    return float(max(vector.max(), -vector.min()))
 
 
 @kernel
 def _split(
-    starts: Ints,
+    begin: Ints,
+    end: Ints,
     columns: Ints,
     entries: Floats,
     discount: float,
+    relaxation: float,
     bounds: Ints,
     split_columns: Ints,
     split_entries: Floats,
-    pivots: Floats,
-    excess: Floats,
+    work: Floats,
 ) -> None:
-    """Store D⁻¹L and then D⁻¹U by rows. `excess` is ``D⁻¹ diag(I − αP) − 2``."""
-    size, used = len(pivots), 0
-    for row in range(size):
-        pivots[row] = 1.0
-        for place in range(starts[row], starts[row + 1]):
-            if columns[place] == row:
-                pivots[row] -= discount * entries[place]
-        excess[row] = -1.0
-    for upper in range(2):
-        for row in range(size):
-            bounds[upper, row] = used
-            scale = discount / pivots[row]
-            for place in range(starts[row], starts[row + 1]):
-                if columns[place] > row if upper else columns[place] < row:
-                    split_columns[used], split_entries[used] = (
-                        columns[place],
-                        scale * entries[place],
-                    )
-                    used += 1
-        bounds[upper, size] = used
+    """Store each row of D⁻¹L and then of D⁻¹U, and the excess ``D⁻¹ diag(I − αP) − 2``.
+
+    D takes up the fraction `relaxation` of the fill that is dropped. All of it would make the factors exact on
+    constants, the slowest mode, but lets pivots come near zero.
+    """
+    pivots, excess, onward = work[_PIVOTS], work[_EXCESS], work[_WORK]
+    for row in range(np.uint64(len(begin))):
+        low, high = np.uint64(begin[row]), np.uint64(end[row])
+        diagonal, returning, leaving = 1.0, 0.0, 0.0
+        for place in range(begin[row], end[row]):
+            column, chance = columns[place], discount * entries[place]
+            if column == row:
+                diagonal -= chance
+            elif column < row:
+                returning += chance * onward[column]
+                split_columns[low], split_entries[low] = column, chance
+                low += np.uint64(1)
+            else:
+                leaving += chance
+                high -= np.uint64(1)
+                split_columns[high], split_entries[high] = column, chance
+        pivots[row] = diagonal - relaxation * returning
+        scale = 1 / pivots[row]
+        onward[row], excess[row] = leaving * scale, diagonal * scale - 2
+        bounds[0, row], bounds[1, row] = begin[row], low
+        bounds[2, row], bounds[3, row] = high, end[row]
+        for place in range(begin[row], end[row]):
+            split_entries[place] *= scale
 
 
 @kernel
 def _triangular(
     bounds: Ints, columns: Ints, entries: Floats, upper: int, right: Floats, x: Floats
 ) -> None:
-    """Solve ``(I − D⁻¹L)x = right``, or the same with U."""
-    size, starts = len(x), bounds[upper]
-    for i in range(size):
-        row = np.uint64(size - 1 - i if upper else i)
+    """Solve ``(I − D⁻¹L)x = right``, or the same with U. `x` may be `right` itself."""
+    begin, end = bounds[2 * upper], bounds[2 * upper + 1]
+    for i in range(len(x)):
+        row = np.uint64(len(x) - 1 - i if upper else i)
         total = right[row]
-        for place in range(starts[row], starts[row + np.uint64(1)]):
+        for place in range(begin[row], end[row]):
             total += entries[place] * x[columns[place]]
         x[row] = total
 
 
 @vector_kernel
 def _iterate(
-    bounds: Ints,
-    columns: Ints,
-    entries: Floats,
-    excess: Floats,
-    work: Floats,
-    goal: float,
-    steps: int,
-) -> float:
-    """Take BiCGSTAB steps in place, and return the largest residual."""
+    bounds: Ints, columns: Ints, entries: Floats, work: Floats, goal: float, steps: int
+) -> tuple[int, float]:
+    """Take BiCGSTAB steps in place. Gives their number, and the residual's norm or 0 at the goal."""
     x, residual, shadow = work[_SOLUTION], work[_RESIDUAL], work[_SHADOW]
     direction, image, second = work[_DIRECTION], work[_IMAGE], work[_SECOND]
     size = len(x)
     rho = _dot(shadow, residual)
-    for _ in range(steps):
-        _apply(bounds, columns, entries, excess, work, direction, image)
+    for step in range(steps):
+        _apply(bounds, columns, entries, work, direction, image)
         alpha = rho / _dot(shadow, image)
         for i in range(size):
             residual[i] -= alpha * image[i]
-        _apply(bounds, columns, entries, excess, work, residual, second)
+        _apply(bounds, columns, entries, work, residual, second)
         omega = _dot(second, residual) / (_dot(second, second) + 1e-300)
         above = 0
         for i in range(size):
@@ -143,24 +164,24 @@ def _iterate(
             residual[i] -= omega * second[i]
             above += not abs(residual[i]) <= goal
         if above == 0:
-            return 0.0
+            return step + 1, 0.0
         before, rho = rho, _dot(shadow, residual)
         beta = rho / before * alpha / omega
         for i in range(size):
             direction[i] = residual[i] + beta * (direction[i] - omega * image[i])
-    return float(np.sqrt(_dot(residual, residual)))
+    return steps, np.sqrt(_dot(residual, residual))
 
 
 @vector_kernel
 def _apply(
-    bounds: Ints, columns: Ints, entries: Floats, excess: Floats, work: Floats, x: Floats, y: Floats
+    bounds: Ints, columns: Ints, entries: Floats, work: Floats, x: Floats, y: Floats
 ) -> None:
     """``y = (I − L)⁻¹ A (I − U)⁻¹ x`` for the scaled ``A = (I − L) + (I − U) + excess``."""
-    back, mixed = work[_WORK], work[_MORE_WORK]
-    _triangular(bounds, columns, entries, 1, x, back)
+    back, excess = work[_WORK], work[_EXCESS]
+    _triangular(bounds, columns, entries, np.int64(1), x, back)
     for i in range(len(x)):
-        mixed[i] = x[i] + excess[i] * back[i]
-    _triangular(bounds, columns, entries, 0, mixed, y)
+        y[i] = x[i] + excess[i] * back[i]
+    _triangular(bounds, columns, entries, np.int64(0), y, y)
     for i in range(len(x)):
         y[i] += back[i]
 

@@ -1,13 +1,16 @@
 """The optimal value and policy of a known model, with a checked bound."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, Sparse, offsets, unpack
-from dualmdp.core.jit import vector_kernel
+from dualmdp.core import threads
+from dualmdp.core.arrays import Floats, Ints, Sparse, offsets
 from dualmdp.core.mdp import MDP, deterministic
 from dualmdp.planning.chain import Chain
+from dualmdp.planning.greedy import Greedy
 
 RELATIVE_TOLERANCE = 1e-7
 """The default bound, as a fraction of the largest absolute value."""
@@ -29,8 +32,12 @@ class Optimum:
 
     value: Floats
     choice: Ints
-    policy: Sparse
+    pairs: int
     error: float
+
+    @cached_property
+    def policy(self) -> Sparse:
+        return deterministic(self.choice, self.pairs)
 
 
 def optimise(
@@ -42,46 +49,51 @@ def optimise(
     ``TV + α/(1 − α)·min d`` and ``TV + α/(1 − α)·max d``. The bound rests on that alone. There
     is no cap on iterations: only rounding can leave `error` above the tolerance.
     """
-    value = np.zeros(mdp.states) if guess is None else guess.copy()
-    choice = np.where(np.diff(mdp.first_pair) > 0, mdp.first_pair[:-1], -1)
-    gain = np.empty(mdp.states)
-    longest = np.diff(mdp.transitions.indptr).max(initial=0)
-    rounding = (4 + np.sqrt(longest)) * 2.0**-53
-    typical = _typical_size(mdp.reward) / (1 - discount)
-    allowed, least, idle = np.inf, np.inf, 0
+    greedy, horizon = Greedy(mdp, discount), 1 / (1 - discount)
+    if guess is not None:
+        greedy.move(guess)
+    chain, cold = Chain(greedy.rows, discount, mdp.ends), guess is None
+    # One ruinous state must not blur all the others, so the residual must also be small beside
+    # an ordinary reward, unless the user's own tolerance is met.
+    sharp = 1e-4 * _typical_size(mdp.reward)
+    allowed, least_span, idle = math.inf, math.inf, 0.0
     while True:
-        noise = rounding * np.abs(value).max()
-        changed = _improve(
-            mdp.first_pair,
-            *unpack(mdp.transitions),
-            mdp.reward,
-            discount,
-            value,
-            noise,
-            choice,
-            gain,
-        )
-        low, high = gain.min(), gain.max()
+        changed, low, high, least, most = greedy.improve()
         if mdp.ends:
             low, high = min(low, 0.0), max(high, 0.0)
-        shift = 0.0 if mdp.ends else discount / (1 - discount) * (low + high) / 2
-        estimate = value + gain + shift
-        largest = np.abs(estimate).max()
-        noise = max(noise, rounding * largest)
-        error = (discount * (high - low) + 3 * noise) / (1 - discount)
-        # One ruinous state must not make the default tolerance useless for the others.
-        default = min(RELATIVE_TOLERANCE * (largest - error), 1e-4 * typical)
-        target = default if tolerance is None else tolerance
-        least, idle = (error, 0) if changed or error < least / 2 else (least, idle + 1)
-        policy = deterministic(choice, mdp.pairs)
-        if error <= target or high - low <= 4 * noise or idle > 8:
-            return Optimum(estimate, choice, policy, float(error))
-        allowed = min(0.8 * allowed, 0.05 * (high - low)) if changed else 0.0
-        allowed = max(allowed, target * (1 - discount) / 4, noise)
-        # Solving for rounding noise would magnify it by 1/(1 − α), and ties would never settle.
-        gain[np.abs(gain) <= noise] = 0.0
-        chain = Chain.of(mdp, policy, discount)
-        value += chain.solve(gain, accuracy=min(allowed / max(high, -low), 0.1))
+        span, shift = high - low, 0.0 if mdp.ends else discount * horizon * (low + high) / 2
+        largest = max(most + shift, -least - shift)
+        noise = greedy.rounding * max(largest, greedy.largest)
+        error = (discount * span + 5 * noise) * horizon
+        wanted = RELATIVE_TOLERANCE * (largest - error) if tolerance is None else tolerance
+        if error <= wanted:
+            done = tolerance is not None or span <= sharp
+        else:
+            done = span <= min(4 * noise, sharp)
+        if span < least_span / 2:
+            least_span, idle = span, 0.0
+        elif not changed or span <= 4 * noise:
+            idle += 0.05 if changed else 1.0
+        if done or idle > 8:
+            return Optimum(greedy.value + greedy.gain + shift, greedy.choice, mdp.pairs, error)
+
+        # Evaluations get ever more exact, so that in the end this is plain policy iteration.
+        if changed:
+            chain.rows_changed()
+        allowed = min(0.8 * allowed, 0.05 * span) if changed or allowed == math.inf else 0.0
+        enough = min(max(wanted / horizon / 4, noise), sharp / 4)
+        allowed = min(max(allowed, enough), span / 8)
+        step = chain.iterate(greedy.gain, allowed)
+        if step is not None:
+            greedy.move(step)
+        elif greedy.few_actions and cold and not chain.tiny:
+            # In a maze, policy iteration spreads the news of a goal only a few cells at a time.
+            greedy.relax(24, afresh=True)
+            cold, allowed, least_span = False, math.inf, math.inf
+        else:
+            greedy.move(chain.solve_within(greedy.gain, allowed))
+            if greedy.few_actions and changed > 0.003 * mdp.states and not chain.tiny:
+                greedy.relax(6, afresh=False)
 
 
 def value_with_bound(mdp: MDP, policy: Sparse, discount: float, tolerance: float | None) -> Optimum:
@@ -96,35 +108,3 @@ def _typical_size(rewards: Floats) -> float:
     sizes = np.sort(np.abs(rewards[:: len(rewards) // 1000 + 1]))
     sizes = sizes[sizes > 0]
     return float(sizes[len(sizes) // 2]) if len(sizes) else np.inf
-
-
-@vector_kernel
-def _improve(
-    first_pair: Ints,
-    starts: Ints,
-    columns: Ints,
-    entries: Floats,
-    reward: Floats,
-    discount: float,
-    value: Floats,
-    noise: float,
-    choice: Ints,
-    gain: Floats,
-) -> int:
-    changed = 0
-    for state in range(len(value)):
-        best, best_pair, kept = -np.inf, -1, 0.0
-        for pair in range(first_pair[state], first_pair[state + 1]):
-            total = 0.0
-            for place in range(starts[pair], starts[pair + 1]):
-                total += entries[place] * value[columns[place]]
-            worth = reward[pair] + discount * total
-            if worth > best:
-                best, best_pair = worth, pair
-            if pair == choice[state]:
-                kept = worth
-        if best > kept + noise:
-            choice[state], kept = best_pair, best
-            changed += 1
-        gain[state] = kept - value[state]
-    return changed

@@ -32,9 +32,10 @@ def headline(found: Findings) -> list[str]:
         f"{_STATUS[found.status]}{spent} ({len(found.states):,} states, "
         f"{found.space.pairs:,} pairs, discount {found.discount}{seed})."
     ]
-    worth, certificate = f"{name} from the start: {found.start_value:.6g}", found.certificate
+    known, certificate = not math.isnan(found.start_value), found.certificate
+    worth = f"{name} from the start: {format(found.start_value, '.6g') if known else 'not known'}"
     if certificate is None:
-        return [*lines, f"{worth} (an estimate)."]
+        return [*lines, f"{worth} (an estimate)." if known else f"{worth}."]
     regret = f"Regret: at most {_rounded_up(certificate.regret)}"
     if certificate.kind == "exact":
         return [*lines, f"{worth}.", f"{regret}."]
@@ -86,4 +87,4 @@ def _rounded_up(bound: float) -> str:
     if not 1e-300 < bound < math.inf:
         return f"{bound:.3g}"
     unit = 10.0 ** (math.floor(math.log10(bound)) - 2)
-    return f"{math.ceil(bound / unit) * unit:.3g}"
+    return f"{math.ceil(bound / unit - 1e-9) * unit:.3g}"

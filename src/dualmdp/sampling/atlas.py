@@ -1,6 +1,7 @@
 """A simulator's states and actions, listed at once or found one by one."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,14 @@ class Atlas:
     ) -> None:
         self.discovering = states is None
         self._start, self._max_states = start, max_states
-        self._actions = actions if is_function(actions) else labels(actions, "actions")
-        listed = () if states is None or isinstance(states, Space) else labels(states, "states")
-        self._terminal, ends = terminal_test(terminal, listed)
-        if isinstance(states, Space):
-            self._listed = states
-        elif states is not None:
-            known = listed if isinstance(listed, range) or not ends else set(listed)
-            unlisted = [state for state in ends if state not in known]
-            self._listed = self._chart([*listed, *unlisted] if unlisted else listed)
+        listed = None if states is None or isinstance(states, Space) else labels(states, "states")
+        self._terminal = terminal_test(terminal, listed)
+        if isinstance(actions, Mapping) and _keyed_by_state(actions, listed, start):
+            actions = actions.get
+        self.per_state = is_function(actions)
+        self._actions = actions if self.per_state else labels(actions, "actions")
+        if states is not None:
+            self._listed = states if listed is None else self._chart(listed)
         elif start is None:
             raise InputError("give states, or a start from which they can be discovered")
         self.space(start)
@@ -49,7 +49,7 @@ class Atlas:
     def locate(self, space: Space, state: Any) -> int:
         """The number of a next state that `space` may lack so far."""
         if not is_label(state):
-            raise InputError("that cannot be a state; use numbers (not NaN), strings or tuples")
+            raise InputError(f"that cannot be a state; use {spaces.LABEL}")
         state = plain(state)
         if state in space.state_index:
             return space.state_index[state]
@@ -57,10 +57,13 @@ class Atlas:
             if self._ends_at(state):
                 return END
             raise InputError(
-                "that is not one of the states; add it to states, or return done=True with it"
+                f"that is not one of the states{spaces.near(state, space.states)}; "
+                "add it to states, or return done=True with it"
             )
         if len(space.states) >= self._max_states:
-            raise InputError(f"max_states={self._max_states:,} states are already known. {ENDLESS}")
+            raise InputError(
+                f"max_states={self._max_states:,} states are already known. If there are more, raise it. {endless(state)}"
+            )
         return space.add(state, self._actions_of(state))
 
     def _ends_at(self, state: Hashable) -> bool:
@@ -92,7 +95,7 @@ class Atlas:
         actions = self._actions
         if callable(actions):
             given = ask(actions, "actions", state)
-            actions = labels(given, f"the actions of state {show(state)}")
+            actions = () if given is None else labels(given, f"the actions of state {show(state)}")
         if not actions:
             raise InputError(
                 f"state {show(state)} has no action; give it one, or name it in terminal"
@@ -100,7 +103,21 @@ class Atlas:
         return actions
 
 
-ENDLESS = (
-    "Discovery does not end if the state holds a counter or a real number: "
-    "cap or round it. If the states are only many, raise the limit"
-)
+def endless(state: Hashable) -> str:
+    """Why discovery may never end, given the last state found."""
+    if type(state).__eq__ is object.__eq__ and not isinstance(state, Enum | None):
+        return f"No two {type(state).__name__} objects are equal: use a tuple or a frozen dataclass"
+    return "Discovery never ends if the state holds a counter or a real number: cap or round it"
+
+
+def _keyed_by_state(
+    actions: Mapping[Any, Any], listed: Sequence[Hashable] | None, start: Any
+) -> bool:
+    """Whether a mapping gives each state's actions. Otherwise its keys are the actions."""
+    if not all(
+        isinstance(own, Collection) and not isinstance(own, str) for own in actions.values()
+    ):
+        return False
+    if listed is not None:
+        return actions.keys() <= set(listed)
+    return start is not None and any(state in actions for state in spaces.start_weights(start))

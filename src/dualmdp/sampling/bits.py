@@ -21,10 +21,15 @@ from dualmdp.core.transitions import Requests
 from dualmdp.sampling.sobol import DIMENSIONS, byte_tables
 
 STRATIFIED_WORDS = 512
-"""Words past the Sobol' dimensions, up to this many, are stratified one by one."""
+"""Words past the Sobol' dimensions, up to this many, are stratified three at a time.
+
+Under a certificate all are. In more than three dimensions, points can fall into a small box in
+clumps, and a rare event would then stay unseen for longer than the guard allows.
+"""
 
 _U = np.uint64
 _DRAW_BITS = _U(35)
+_TRIPLE = _U(3)
 _TABLES = byte_tables()
 _GOLDEN = _U(0x9E3779B97F4A7C15)
 _IDLE = _U(2**64 - 1)
@@ -167,13 +172,15 @@ def _next_word(memory: Any) -> Any:
     if word >= memory[_STRATIFIED]:
         return random
     key, index = _mix(memory[_KEY] + offset), memory[_INDEX]
-    if word < _U(DIMENSIONS):
-        digits = _U(0)
-        for byte in range(4):
-            digits ^= _TABLES[word, byte, (index >> _U(8 * byte)) & _U(255)]
-    else:
-        # The first dimension again, in an order that keeps each aligned block of 2^m together.
-        digits = _reverse(_scramble(_reverse(index), _mix(~key)))
+    joint, dimension = _TRIPLE if memory[_REPLICATE_BITS] else _U(DIMENSIONS), word
+    if word >= joint:
+        # The first three dimensions again, in an order that keeps each aligned block together.
+        dimension = (word - joint) % _TRIPLE
+        order = _mix(~memory[_KEY] + (word - dimension) * _GOLDEN)
+        index = _reverse(_scramble(_reverse(index), order))
+    digits = _U(0)
+    for byte in range(4):
+        digits ^= _TABLES[dimension, byte, (index >> _U(8 * byte)) & _U(255)]
     return (_U(_reverse(_scramble(digits, key))) << _U(32)) | (random >> _U(32))
 
 

@@ -1,6 +1,7 @@
 """Steps that work on integer indices: one call at a time in Numba, or many at once in NumPy."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -8,14 +9,14 @@ from typing import Any
 import numba
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints
-from dualmdp.core.errors import InputError, show
+from dualmdp.core.arrays import Floats, Ints, offsets
+from dualmdp.core.errors import InputError, UnsoundError, show
 from dualmdp.core.mdp import END
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests
 from dualmdp.sampling.bits import TICKET, Noise
 from dualmdp.sampling.laws import Generators
-from dualmdp.sampling.source import Answers, BadAnswer, Source
+from dualmdp.sampling.source import Answers, BadAnswer, Reading, Source
 
 
 def action_indices(space: Space, per_state: bool) -> Ints:
@@ -129,7 +130,12 @@ def _check_types(step: Any) -> None:
 
 
 def _call_compiled(
-    loop: Callable[..., None], generators: Generators, tickets: Ints, states: Ints, actions: Ints
+    loop: Callable[..., None],
+    generators: Generators,
+    tickets: Ints,
+    states: Ints,
+    actions: Ints,
+    seconds: float,
 ) -> Answers:
     size = len(tickets)
     returned = np.empty(size, np.int64), np.empty(size), np.empty(size, bool)
@@ -144,6 +150,10 @@ def _call_compiled(
     return Answers(returned, size)
 
 
+AGREEING = 32
+"""Calls that do not all give one outcome by chance, if others all give another."""
+
+
 class BatchedSource(IndexedSource):
     # A batch has one generator, so where batches begin must not depend on the clock.
     block_sizes = (1 << 14, 1 << 14)
@@ -153,6 +163,31 @@ class BatchedSource(IndexedSource):
     ) -> None:
         super().__init__(actions, space, noise, minimize)
         self.call = partial(_call_batched, step)
+        self._constant = np.full((space.pairs, 2), np.nan)
+
+    def read(self, requests: Requests, answers: Answers) -> Reading:
+        """Also catch a step that draws one number for a whole batch, which no error bar survives.
+
+        It shows as a pair whose many calls all agree within a batch, but not between two.
+        """
+        reading = super().read(requests, answers)
+        block = reading.transitions
+        begin = np.flatnonzero(np.diff(block.pair, prepend=-1, append=-1))
+        varies = (np.diff(block.next_state) != 0) | (np.diff(block.reward) != 0)
+        long = np.diff(begin) >= AGREEING
+        begin, last, changes = begin[:-1][long], begin[1:][long] - 1, offsets(varies)
+        begin = begin[changes[begin] == changes[last]]
+        pairs, seen = block.pair[begin], np.c_[block.next_state[begin], block.reward[begin]]
+        differs = (np.abs(self._constant[pairs] - seen) > 0).any(axis=1)
+        self._constant[pairs] = seen
+        if not differs.any():
+            return reading
+        failure = UnsoundError(
+            f"for {self.space.describe(pairs[differs][0])}, all calls of a batch gave one outcome, "
+            "and all calls of another gave a different one; draw a number for each call, as in "
+            "rng.random(len(states))"
+        )
+        return replace(reading, failure=failure)
 
     def prepare(self, requests: Requests) -> tuple[Any, ...]:
         seed = [self.noise.seed, int(requests.pair[0]), int(requests.draw[0])]
@@ -175,7 +210,7 @@ _NOTHING = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool)
 
 
 def _call_batched(
-    step: Callable[..., Any], seed: list[int], states: Ints, actions: Ints
+    step: Callable[..., Any], seed: list[int], states: Ints, actions: Ints, seconds: float
 ) -> Answers:
     try:
         answer = step(states, actions, np.random.default_rng(seed))

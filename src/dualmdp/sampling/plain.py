@@ -6,6 +6,7 @@ from functools import partial
 from itertools import repeat
 from numbers import Real
 from operator import itemgetter
+from time import monotonic
 from typing import Any
 
 import numpy as np
@@ -95,13 +96,17 @@ def _call(
     tickets: list[int],
     states: list[Any],
     actions: list[Any],
+    seconds: float,
 ) -> Answers:
     rng, array = generators.take()
     memory = memoryview(array)  # type: ignore[arg-type]
     returned: list[Any] = []
+    deadline = monotonic() + seconds
     try:
         for memory[TICKET], state, action in zip(tickets, states, actions, strict=True):
             returned.append(step(state, action, rng))
+            if monotonic() > deadline:
+                break
     except (Exception, KeyboardInterrupt, SystemExit) as failure:
         return Answers(returned, len(returned), failure)
     finally:

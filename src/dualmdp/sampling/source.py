@@ -43,8 +43,9 @@ class BadAnswer(Exception):
 class Source(ABC):
     """A simulator, set up for one run.
 
-    ``call(*prepare(requests))`` depends on nothing else and changes nothing, so it can be
-    interrupted or sent elsewhere. `read` numbers new states, so blocks are read in order.
+    ``call(*prepare(requests), seconds)`` depends on nothing else and changes nothing, so it can be
+    interrupted or sent elsewhere. It may stop short once `seconds` have passed. `read` numbers new states, so
+    blocks are read in order.
     """
 
     call: Callable[..., Answers]

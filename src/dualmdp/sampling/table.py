@@ -52,7 +52,7 @@ class TableSource(Source):
         return returned
 
 
-def _call(table: Table, memory: Ints, pairs: Ints, tickets: Ints) -> Answers:
+def _call(table: Table, memory: Ints, pairs: Ints, tickets: Ints, seconds: float) -> Answers:
     return Answers(table.draw(pairs, first_uniforms(memory, tickets)), len(pairs))
 
 

@@ -2,16 +2,22 @@
 
 import random
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, takewhile
 from typing import Any
 
 import numpy as np
 
+from dualmdp.core.errors import show
 from dualmdp.core.goal import Goal
 from dualmdp.core.transitions import Requests, Transitions
-from dualmdp.sampling.source import Reading, Source
+from dualmdp.sampling.atlas import endless
+from dualmdp.sampling.source import Source
 
-_DRAWS, _MOST_PAIRS, _SECONDS, _MOST_PROBLEMS = 5, 500, 3.0, 5
+_MOST_PAIRS, _SECONDS, _MOST_PROBLEMS = 500, 3.0, 5
+_DRAWS = 5, 33, 35, 401
+"""Draws of each pair in successive passes. The first is repeated, so it is no round number."""
 
 
 @dataclass(frozen=True)
@@ -44,52 +50,60 @@ class Diagnosis:
 
 
 def trial(source: Source, goal: Goal) -> Diagnosis:
-    """Call a spread of pairs a few times each, then make the same calls again in reverse order."""
+    """Call a spread of pairs, make the same calls again in reverse order, and then make more."""
     space, global_noise = source.space, _global_noise()
-    deadline = time.monotonic() + _SECONDS
-    waiting = np.random.default_rng(0).permutation(space.pairs)[:_MOST_PAIRS].tolist()
-    problems: list[str] = []
-    first: dict[int, Transitions] = {}
-    calls = 0
-    for pair in waiting:
-        known = space.pairs
-        reading = _sample(source, pair)
-        calls += reading.calls
-        waiting.extend(range(known, min(space.pairs, _MOST_PAIRS)))
-        strays = goal.outside_range(reading.transitions.reward)
-        if reading.failure is not None:
-            problems.append(str(reading.failure))
-        elif len(strays):
-            stray = goal.describe_stray(reading.transitions.reward[strays[0]])
-            problems.append(f"for {space.describe(pair)}, {stray}")
-        else:
-            first[pair] = reading.transitions
-        if len(problems) == _MOST_PROBLEMS or time.monotonic() > deadline:
-            break
+    pairs = np.random.default_rng(0).permutation(space.pairs)[:_MOST_PAIRS].tolist()
+    problems: dict[int, str] = {}
+    calls, deadline = 0, time.monotonic() + _SECONDS
 
-    for pair, before in reversed(first.items()):
-        reading = _sample(source, pair)
+    def sample(pair: int, draws: range) -> Transitions:
+        nonlocal calls
+        known, requests = space.pairs, Requests(np.full(len(draws), pair), np.array(draws))
+        reading = source.read(requests, source.call(*source.prepare(requests), _SECONDS))
+        if isinstance(reading.failure, KeyboardInterrupt):
+            raise reading.failure
         calls += reading.calls
-        after = reading.transitions
-        same_states = np.array_equal(before.next_state, after.next_state)
-        if not (same_states and np.array_equal(before.reward, after.reward)):
-            problems.append(_unrepeatable(source, pair, global_noise))
+        pairs.extend(range(known, min(space.pairs, _MOST_PAIRS)))
+        strays = reading.transitions.reward[goal.outside_range(reading.transitions.reward)]
+        if reading.failure is not None:
+            problems.setdefault(pair, str(reading.failure))
+        elif len(strays):
+            problems.setdefault(
+                pair, f"for {space.describe(pair)}, {goal.describe_stray(strays[0])}"
+            )
+        return reading.transitions
+
+    def each_pair() -> Iterator[int]:
+        return takewhile(
+            lambda _: len(problems) < _MOST_PROBLEMS and time.monotonic() < deadline, pairs
+        )
+
+    first = {pair: sample(pair, range(_DRAWS[0])) for pair in each_pair()}
+    for pair, before in reversed(first.items()):
+        if pair not in problems and not _alike(before, sample(pair, range(_DRAWS[0]))):
+            problems.setdefault(pair, _unrepeatable(source, pair, global_noise))
             break
+    for done, draws in zip(accumulate(_DRAWS), _DRAWS[1:], strict=False):
+        if not problems and draws * len(pairs) <= 20_000:
+            for pair in each_pair():
+                sample(pair, range(done, done + draws))
+
     notes = []
+    if goal.discovering and space.pairs > _MOST_PAIRS:
+        last = space.states[-1]
+        notes.append(f"new states were still appearing, such as {show(last)}. {endless(last)}")
     if not problems and not source.may_have_drawn:
         notes.append(
             "step never drew from rng, and each pair always gave the same outcome. If it is meant "
             "to be random, draw from rng, and not from a generator with a fixed seed"
         )
-    return Diagnosis(tuple(problems), tuple(notes), calls)
+    return Diagnosis(tuple(problems.values()), tuple(notes), calls)
 
 
-def _sample(source: Source, pair: int) -> Reading:
-    requests = Requests(np.full(_DRAWS, pair), np.arange(_DRAWS))
-    reading = source.read(requests, source.call(*source.prepare(requests)))
-    if isinstance(reading.failure, KeyboardInterrupt):
-        raise reading.failure
-    return reading
+def _alike(first: Transitions, second: Transitions) -> bool:
+    both = slice(min(len(first), len(second)))
+    same_states = np.array_equal(first.next_state[both], second.next_state[both])
+    return same_states and np.array_equal(first.reward[both], second.reward[both])
 
 
 def _unrepeatable(source: Source, pair: int, before: dict[str, Any]) -> str:

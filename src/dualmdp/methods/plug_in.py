@@ -1,0 +1,32 @@
+"""The solution of an estimated model, for the methods that keep one."""
+
+from functools import partial
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Floats, Sparse
+from dualmdp.core.mdp import MDP
+from dualmdp.core.solution import Solution
+from dualmdp.planning.chain import occupancy
+
+
+def solution_of(
+    mdp: MDP, policy: Sparse, value: Floats, discount: float, start: Floats, untried: Bools
+) -> Solution:
+    """A state in which the policy would take a pair never tried gets no action and no value."""
+    known = value
+    if untried.any():
+        unknown = policy @ untried.astype(float) > 0
+        policy = policy.multiply(~unknown[:, None]).tocsr()
+        policy.eliminate_zeros()
+        known = np.where(unknown, np.nan, value)
+    return Solution(
+        known,
+        policy,
+        partial(occupancy, mdp, policy, discount, start),
+        partial(_losses, mdp, value, discount, untried),
+    )
+
+
+def _losses(mdp: MDP, value: Floats, discount: float, untried: Bools) -> Floats:
+    return np.where(untried, np.nan, mdp.losses(value, discount))

@@ -1,0 +1,147 @@
+"""Learning in memory that does not grow with the number of successors.
+
+Each pair has room for a few successors. When that is full, the lighter half is dropped, and the
+weight of each dropped one is split between the two kept ones nearest to it in value, so that the
+pair's expected next value stays as it was. What is kept is thus always a true model that agrees
+with all the samples on the values that held when they came. It is solved again after each round.
+"""
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints, offsets, sparse
+from dualmdp.core.goal import Goal, Limits
+from dualmdp.core.jit import kernel
+from dualmdp.core.mdp import MDP
+from dualmdp.core.solution import Solution
+from dualmdp.core.space import Space
+from dualmdp.core.transitions import Plan, Runs, Transitions
+from dualmdp.methods.allocation import top_up
+from dualmdp.methods.base import Shares
+from dualmdp.methods.plug_in import solution_of
+from dualmdp.planning.optimum import Optimum, optimise
+
+ROOM = 16
+"""Successors that a pair can hold."""
+
+
+class Streaming:
+    def __init__(self, space: Space, goal: Goal) -> None:
+        self._space, self._goal = space, goal
+        self._calls, self._endings = np.zeros((2, space.pairs), np.int64)
+        self._rewards = np.zeros(space.pairs)
+        self._held = np.zeros(space.pairs, np.int32)
+        self._successors = np.zeros((space.pairs, ROOM), np.int32)
+        self._weights = np.zeros((space.pairs, ROOM))
+        self._value: Floats = np.zeros(len(space.states))
+        self._solved: tuple[MDP, Optimum] | None = None
+
+    @property
+    def surveying(self) -> bool:
+        return bool(self._calls.min() < ROOM)
+
+    def ask(self, allowance: int, shares: Shares | None, growth: float) -> Plan:
+        least = int(self._calls.min())
+        if self.surveying:
+            level = ROOM if least else 1
+        else:
+            self._value = self._solve()[1].value
+            # Halfway to each power of two, where Sobol' points are balanced, and then to it.
+            half = 1 << (least.bit_length() - 2)
+            level = (least // half + 1) * half
+        extra = top_up(self._calls, level, allowance)
+        return Runs(np.arange(len(extra)), self._calls.copy(), extra)
+
+    def tell(self, block: Transitions) -> None:
+        self._solved = None
+        _absorb(
+            block.pair,
+            block.next_state,
+            block.reward,
+            self._value,
+            self._calls,
+            self._endings,
+            self._rewards,
+            self._held,
+            self._successors,
+            self._weights,
+            np.empty(ROOM),
+        )
+
+    def candidate(self) -> Solution:
+        mdp, best = self._solve()
+        start = self._space.distribution(self._goal.start)
+        return solution_of(
+            mdp, best.policy, best.value, self._goal.discount, start, self._calls == 0
+        )
+
+    def _solve(self) -> tuple[MDP, Optimum]:
+        if self._solved is None:
+            space, discount, calls = self._space, self._goal.discount, np.maximum(self._calls, 1)
+            reward = self._rewards / calls
+            reward[self._calls == 0] = Limits.of(reward.min(), reward.max(), discount, True).untried
+            used = np.arange(ROOM) < self._held[:, None]
+            chances = self._weights[used]
+            chances /= calls.repeat(self._held)
+            matrix = sparse(offsets(self._held), self._successors[used], chances, len(space.states))
+            ends = self._endings.any() or not (
+                self._calls.all() and np.diff(space.first_pair).all()
+            )
+            mdp = MDP(space.first_pair, matrix, reward, bool(ends))
+            self._solved = mdp, optimise(mdp, discount, guess=self._value)
+        return self._solved
+
+
+@kernel
+def _absorb(
+    pairs: Ints,
+    next_states: Ints,
+    paid: Floats,
+    value: Floats,
+    calls: Ints,
+    endings: Ints,
+    rewards: Floats,
+    held: Ints,
+    successors: Ints,
+    weights: Floats,
+    worth: Floats,
+) -> None:
+    for i in range(len(pairs)):
+        pair, state = pairs[i], next_states[i]
+        calls[pair] += 1
+        rewards[pair] += paid[i]
+        if state < 0:
+            endings[pair] += 1
+            continue
+        slot = 0
+        while slot < held[pair] and successors[pair, slot] != state:
+            slot += 1
+        if slot == ROOM:
+            slot = held[pair] = _halve(successors[pair], weights[pair], value, worth)
+        if slot == held[pair]:
+            held[pair] += 1
+            successors[pair, slot], weights[pair, slot] = state, 0.0
+        weights[pair, slot] += 1.0
+
+
+@kernel
+def _halve(states: Ints, weights: Floats, value: Floats, worth: Floats) -> int:
+    """Keep the lowest and the highest in value and the heaviest others. Gives how many are kept."""
+    for i in range(ROOM):
+        state, weight, own = states[i], weights[i], value[states[i]]
+        j = i
+        while j and worth[j - 1] > own:
+            states[j], weights[j], worth[j] = states[j - 1], weights[j - 1], worth[j - 1]
+            j -= 1
+        states[j], weights[j], worth[j] = state, weight, own
+    for size in range(ROOM, ROOM // 2, -1):
+        lightest = 1
+        for i in range(2, size - 1):
+            lightest = i if weights[i] < weights[lightest] else lightest
+        below, above = lightest - 1, lightest + 1
+        gap = worth[above] - worth[below]
+        upward = (worth[lightest] - worth[below]) / gap if gap > 0 else 0.5
+        weights[below] += (1 - upward) * weights[lightest]
+        weights[above] += upward * weights[lightest]
+        for i in range(lightest, size - 1):
+            states[i], weights[i], worth[i] = states[i + 1], weights[i + 1], worth[i + 1]
+    return ROOM // 2

@@ -1,0 +1,213 @@
+"""Passes over a model or a chain: the Bellman operator, and steps of one policy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints, Sparse, unpack
+from dualmdp.core.jit import inlined, kernel, vector_kernel
+
+LONG_ROW = 16
+
+
+class Rows(NamedTuple):
+    """A sparse matrix whose rows may have gaps between them, so that one can be replaced.
+
+    `ordered` says that the columns of each row rise, which lets a full stretch skip its indices.
+    """
+
+    begin: Ints
+    end: Ints
+    columns: Ints
+    entries: Floats
+    ordered: bool
+
+    @classmethod
+    def of(cls, matrix: Sparse) -> "Rows":
+        starts, columns, entries = unpack(matrix)
+        return cls(starts[:-1], starts[1:], columns, entries, bool(matrix.has_canonical_format))
+
+
+@vector_kernel
+def _stretch(place: int, column: int, size: int, entries: Floats, value: Floats) -> float:
+    total = 0.0
+    for i in range(size):
+        total += entries[place + np.uint64(i)] * value[column + np.uint64(i)]
+    return total
+
+
+@inlined
+def _expect(
+    begin: int, end: int, columns: Ints, entries: Floats, ordered: bool, value: Floats
+) -> float:
+    size = np.int64(end) - np.int64(begin)
+    if ordered and size >= LONG_ROW and columns[end - 1] - columns[begin] == size - 1:
+        return _stretch(
+            np.uint64(begin), np.uint64(columns[begin]), np.uint64(size), entries, value
+        )
+    total = 0.0
+    for place in range(begin, end):
+        total += entries[place] * value[columns[place]]
+    return total
+
+
+@kernel
+def best_rewards(
+    low: int,
+    high: int,
+    first_pair: Ints,
+    starts: Ints,
+    reward: Floats,
+    ceiling: Floats,
+    choice: Ints,
+    longest: Ints,
+) -> None:
+    """Each state's best-paid pair and its longest row. Rewards are copied to `ceiling`."""
+    for state in range(np.uint64(low), np.uint64(high)):
+        best, best_pair, length = -np.inf, -1, np.uint32(0)
+        for pair in range(
+            np.uint64(first_pair[state]), np.uint64(first_pair[state + np.uint64(1)])
+        ):
+            ceiling[pair] = reward[pair]
+            if reward[pair] > best:
+                best, best_pair = reward[pair], np.int64(pair)
+            size = np.uint32(starts[pair + np.uint64(1)] - starts[pair])
+            length = size if size > length else length
+        choice[state], longest[state] = best_pair, length
+
+
+@kernel
+def improve(
+    low: int,
+    high: int,
+    first_pair: Ints,
+    starts: Ints,
+    columns: Ints,
+    entries: Floats,
+    ordered: bool,
+    reward: Floats,
+    discount: float,
+    value: Floats,
+    rounding: float,
+    drift: float,
+    ceiling: Floats,
+    choice: Ints,
+    chain_begin: Ints,
+    chain_end: Ints,
+    chain_columns: Ints,
+    chain_entries: Floats,
+    gain: Floats,
+) -> tuple[int, float, float, float, float]:
+    """Make each state's choice greedy, copy its row to the chain, and set ``gain = TV − V``.
+
+    A pair is worth at most ``ceiling[pair] + drift``, so most need no look. Gains within rounding
+    count as none: solving for them would magnify them by 1/(1 − α), and ties would never settle.
+    Gives the number of changes, and the extremes of the gain and of TV.
+    """
+    changed, least_gain, most_gain, least, most = 0, np.inf, -np.inf, np.inf, -np.inf
+    for state in range(np.uint64(low), np.uint64(high)):
+        kept = 0.0
+        if choice[state] >= 0:
+            held = best_pair = np.uint64(choice[state])
+            begin, end = chain_begin[state], chain_end[state]
+            missing = begin == end
+            if missing:
+                future = _expect(
+                    starts[held], starts[held + np.uint64(1)], columns, entries, ordered, value
+                )
+            else:
+                future = _expect(begin, end, chain_columns, chain_entries, ordered, value)
+            best = kept = reward[held] + discount * future
+            ceiling[held] = -np.inf
+            first, last = np.uint64(first_pair[state]), np.uint64(first_pair[state + np.uint64(1)])
+            for pair in range(first, last):
+                if ceiling[pair] > best - drift:
+                    begin, end = starts[pair], starts[pair + np.uint64(1)]
+                    future = _expect(begin, end, columns, entries, ordered, value)
+                    worth = reward[pair] + discount * future
+                    ceiling[pair] = worth - drift
+                    if worth > best:
+                        best, best_pair = worth, np.uint64(pair)
+            ceiling[held] = kept - drift
+            if best > kept + rounding * abs(kept):
+                held, kept, missing = best_pair, best, True
+                choice[state] = held
+                changed += 1
+            if missing:
+                target = np.uint64(chain_begin[state])
+                for place in range(starts[held], starts[held + np.uint64(1)]):
+                    chain_columns[target], chain_entries[target] = columns[place], entries[place]
+                    target += np.uint64(1)
+                chain_end[state] = target
+        step = kept - value[state]
+        step = gain[state] = step if abs(step) > rounding * abs(kept) else 0.0
+        least_gain = step if step < least_gain else least_gain
+        most_gain = step if step > most_gain else most_gain
+        least, most = kept if kept < least else least, kept if kept > most else most
+    return changed, least_gain, most_gain, least, most
+
+
+@kernel
+def follow(
+    low: int,
+    high: int,
+    begin: Ints,
+    end: Ints,
+    columns: Ints,
+    entries: Floats,
+    ordered: bool,
+    discount: float,
+    right: Floats,
+    x: Floats,
+    result: Floats,
+) -> tuple[float, float]:
+    """Set ``result = right + αPx``, and give the extremes of ``result − x``."""
+    least, most = np.inf, -np.inf
+    for row in range(np.uint64(low), np.uint64(high)):
+        future = _expect(begin[row], end[row], columns, entries, ordered, x)
+        result[row] = right[row] + discount * future
+        step = result[row] - x[row]
+        least, most = step if step < least else least, step if step > most else most
+    return least, most
+
+
+@kernel
+def relax(
+    first_pair: Ints,
+    starts: Ints,
+    columns: Ints,
+    entries: Floats,
+    reward: Floats,
+    discount: float,
+    value: Floats,
+    order: Ints,
+) -> None:
+    """Apply the Bellman operator in place, state by state, so that news travels far in one pass.
+
+    A state's chance of staying where it is, is solved for.
+    """
+    for state in order:
+        first, last = np.uint64(first_pair[state]), np.uint64(first_pair[state + np.uint32(1)])
+        best = -np.inf if first < last else 0.0
+        for pair in range(first, last):
+            total = stay = 0.0
+            for place in range(starts[pair], starts[pair + np.uint64(1)]):
+                if columns[place] == state:
+                    stay += entries[place]
+                else:
+                    total += entries[place] * value[columns[place]]
+            worth = reward[pair] + discount * total
+            worth = worth / (1 - discount * stay) if stay else worth
+            best = worth if worth > best else best
+        value[state] = best
+
+
+@kernel
+def add(step: Floats, value: Floats) -> tuple[float, float]:
+    """Add in place. Gives the largest step and the largest absolute value."""
+    rise, largest = -np.inf, 0.0
+    for state in range(len(value)):
+        value[state] += step[state]
+        rise = step[state] if step[state] > rise else rise
+        largest = abs(value[state]) if abs(value[state]) > largest else largest
+    return rise, largest
