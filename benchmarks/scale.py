@@ -14,7 +14,9 @@ from benchmarks.shared import print_table
 
 def solve(states):
     state, action, P, rewards, discount = models.scattered(states)
-    return lambda: dm.solve(dm.Model.from_pairs(state, action, P, rewards=rewards), discount=discount)
+    return lambda: dm.solve(
+        dm.Model.from_pairs(state, action, P, rewards=rewards), discount=discount
+    )
 
 
 def certify(states):
@@ -46,7 +48,11 @@ def measure(job, size):
     work, began = job(size), time.perf_counter()
     certificate = work().certificate
     seconds, peak = time.perf_counter() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return f"{seconds:.3g}", f"{peak / 1024:,.0f}", f"{certificate.regret:.2g}" if certificate else ""
+    return (
+        f"{seconds:.3g}",
+        f"{peak / 1024:,.0f}",
+        f"{certificate.regret:.2g}" if certificate else "",
+    )
 
 
 def main(wanted):

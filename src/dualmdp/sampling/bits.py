@@ -153,7 +153,8 @@ def _fill_uniforms(memory: Ints, tickets: Ints, uniforms: Floats) -> None:
 
 @kernel
 def _next_uniform(memory: Any) -> Any:
-    return np.int64(_next_word(memory) >> _U(11)) * 2.0**-53
+    """The middle of one of 2⁵² equal cells, so never 0, where a quantile may be infinite."""
+    return (np.int64(_next_word(memory) >> _U(12)) + 0.5) * 2.0**-52
 
 
 @kernel

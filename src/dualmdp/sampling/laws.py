@@ -15,11 +15,10 @@ import numpy as np
 from scipy import special
 from scipy.special import cython_special as scalar
 
-from dualmdp.core.arrays import Ints
+from dualmdp.core.arrays import Floats, Ints
 from dualmdp.sampling.bits import STRATIFIED_WORDS, Noise, TicketBits, has_drawn
 
 _NUMBERS = frozenset({int, float, np.float64, np.int64})
-_TINY = 2.0**-54
 _REAL, _SCALE, _SHAPE = (-1e100, 1e100), (0, 1e100), (0.1, 1e6)
 _CHANCE = (1e-9, 1 - 1e-9)
 
@@ -47,14 +46,17 @@ class CountLaw:
     moments: Callable[..., tuple[float, float]]
     cdf: Callable[..., Any]
     tables: dict[Any, list[float]] = field(default_factory=dict)
+    arrays: dict[Any, Floats] = field(default_factory=dict)
 
     def __call__(self, functions: Any, u: Any, *parameters: Any) -> Any:
         if functions is scalar:
             return self._invert(u, *parameters)
-        if not any(np.ndim(parameter) for parameter in parameters):
-            table = self._table(tuple(map(float, parameters)))
-            if table:
-                return np.searchsorted(table, u, side="right")
+        if (
+            isinstance(parameters[0], float)
+            and isinstance(parameters[-1], float)
+            and self._table(parameters)
+        ):
+            return self.arrays[parameters].searchsorted(u, "right")
         return np.frompyfunc(self._invert, len(parameters) + 1, 1)(u, *parameters)
 
     def _invert(self, u: float, *parameters: float) -> int:
@@ -76,9 +78,10 @@ class CountLaw:
             mean, variance = self.moments(*parameters)
             length = int(mean + 10 * math.sqrt(variance) + 40 * max(variance / (mean or 1), 1))
             if length <= 1000:
-                table = self.cdf(special, np.arange(float(length)), *parameters).tolist()
-                table[-1] = 1.0
-                self.tables[parameters] = table
+                array = self.cdf(special, np.arange(float(length)), *parameters)
+                array[-1] = 1.0
+                self.arrays[parameters] = array
+                table = self.tables[parameters] = array.tolist()
         return table
 
 
@@ -93,12 +96,8 @@ def _exponential(functions: Any, u: Any) -> Any:
 
 _POISSON_COUNTS = CountLaw(lambda mean: (mean, mean), lambda f, k, mean: f.pdtr(k, mean))
 _POISSON = Law("poisson", ((0, 1e5),), _POISSON_COUNTS, int)
-_BINOMIAL = Law(
-    "binomial",
-    ((0, 1e6), (0, 1)),
-    CountLaw(lambda n, p: (n * p, n * p * (1 - p)), _binomial_cdf),
-    int,
-)
+_BINOMIAL_COUNTS = CountLaw(lambda n, p: (n * p, n * p * (1 - p)), _binomial_cdf)
+_BINOMIAL = Law("binomial", ((0, 1e6), (0, 1)), _BINOMIAL_COUNTS, int)
 _NEGATIVE_BINOMIAL = Law(
     "negative_binomial",
     ((0.1, 1e4), (0.01, 1 - 1e-9)),
@@ -145,7 +144,7 @@ class InvertingGenerator(CallGenerator):
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(loc) in _NUMBERS and type(scale) in _NUMBERS and scale > 0:
-            return float(loc + scale * scalar.ndtri(self.random() or _TINY))
+            return float(loc + scale * scalar.ndtri(self.random()))
         return self._draw(_NORMAL, size, loc, scale)
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
@@ -156,7 +155,7 @@ class InvertingGenerator(CallGenerator):
     def standard_normal(self, size: Any = None, *more: Any, **options: Any) -> Any:
         if more or options:
             return super().standard_normal(size, *more, **options)
-        return self.normal(0.0, 1.0, size)
+        return scalar.ndtri(self.random()) if size is None else self._draw(_NORMAL, size, 0.0, 1.0)
 
     def standard_exponential(self, size: Any = None, *more: Any, **options: Any) -> Any:
         if more or options:
@@ -169,6 +168,10 @@ class InvertingGenerator(CallGenerator):
         return self.gamma(shape, 1.0, size)
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        if size is None and type(n) is int and type(p) in _NUMBERS:
+            table = _BINOMIAL_COUNTS.tables.get((n, p))
+            if table:
+                return bisect_right(table, self.random())
         if type(n) is not int and np.asarray(n).dtype.kind != "i":
             return super().binomial(n, p, size)
         return self._draw(_BINOMIAL, size, n, p)
@@ -204,19 +207,21 @@ class InvertingGenerator(CallGenerator):
         return self._draw(_STUDENT, size, df)
 
     def _draw(self, law: Law, size: Any, *parameters: Any) -> Any:
-        if size is None:
-            for parameter, (low, high) in zip(parameters, law.bounds):  # noqa: B905
-                if type(parameter) not in _NUMBERS or not low <= parameter <= high:
-                    break
-            else:
-                u = self.random() or _TINY
-                return law.kind(law.quantile(scalar, u, *map(float, parameters)))
+        # Every law has one or two parameters, and a loop over them would double the cost.
+        first, last = parameters[0], parameters[-1]
+        (least, most), (low, high) = law.bounds[0], law.bounds[-1]
+        numbers = type(first) in _NUMBERS and type(last) in _NUMBERS
+        if numbers and least <= first <= most and low <= last <= high:
+            floats = (float(first),) if len(parameters) == 1 else (float(first), float(last))
+            if size is None:
+                return law.kind(law.quantile(scalar, self.random(), *floats))
+            if type(size) is int and size <= STRATIFIED_WORDS:
+                return np.asarray(law.quantile(special, self.random(size), *floats), law.kind)
         arrays = [np.asarray(parameter) for parameter in parameters]
         shape = _shape_to_invert(arrays, law.bounds, size)
         if shape is None:
             return getattr(super(), law.name)(*parameters, size)
-        uniform = np.maximum(self.random(shape), _TINY)
-        drawn = law.quantile(special, uniform, *(array.astype(float) for array in arrays))
+        drawn = law.quantile(special, self.random(shape), *(a.astype(float)[()] for a in arrays))
         return law.kind(drawn) if size is None and not shape else np.asarray(drawn, law.kind)
 
 
