@@ -104,7 +104,7 @@ def test_a_failing_step_keeps_its_samples_and_the_earlier_file(run, tmp_path):
         ("learn taxi --set wheels=4", "wheels"),
         ("learn taxi --set sites=1", "sites is 1"),
         ("learn taxi --out no/p.csv", "missing"),
-        ("learn taxi --out p.doc", ".csv or .json"),
+        ("learn taxi --out p.doc", ".csv, .json or .dmdp"),
         ("learn bus", "one of car_rental"),
         ("learn gone.py:sim", "no file"),
         ("learn broken.py:sim", "ModuleNotFoundError"),

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from dualmdp.api.duality import action_gap, duality_gap
     from dualmdp.api.evaluate import evaluate
     from dualmdp.api.learn import learn
+    from dualmdp.api.learner import Learner, Request
     from dualmdp.api.model import Model
-    from dualmdp.api.result import Result
+    from dualmdp.api.result import Result, load
     from dualmdp.api.simulator import Simulator
     from dualmdp.api.solve import solve
     from dualmdp.core.errors import DualMDPError, InputError, SimulatorError
@@ -27,8 +28,9 @@ _HOMES = {
     "api.duality": ["action_gap", "duality_gap"],
     "api.evaluate": ["evaluate"],
     "api.learn": ["learn"],
+    "api.learner": ["Learner", "Request"],
     "api.model": ["Model"],
-    "api.result": ["Result"],
+    "api.result": ["Result", "load"],
     "api.simulator": ["Simulator"],
     "api.solve": ["solve"],
     "core.errors": ["DualMDPError", "InputError", "SimulatorError"],
@@ -42,8 +44,10 @@ __all__ = [
     "Diagnosis",
     "DualMDPError",
     "InputError",
+    "Learner",
     "Model",
     "Policy",
+    "Request",
     "Result",
     "Round",
     "Simulator",
@@ -54,6 +58,7 @@ __all__ = [
     "duality_gap",
     "evaluate",
     "learn",
+    "load",
     "problems",
     "solve",
 ]

@@ -1,5 +1,6 @@
 """The value and the regret of a policy that the user brings."""
 
+from concurrent.futures import Executor
 from typing import Any
 
 from dualmdp.api.learn import sample
@@ -12,6 +13,7 @@ from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.driver.settings import settings
+from dualmdp.io.archive import FilePath
 from dualmdp.planning.optimum import optimise, value_with_bound
 
 
@@ -29,6 +31,9 @@ def evaluate(
     reward_range: tuple[float, float] | None = None,
     start: Any = None,
     seed: int | None = None,
+    workers: int = 1,
+    executor: Executor | None = None,
+    checkpoint: FilePath | None = None,
     progress: bool | None = None,
 ) -> Result:
     """What a policy is worth, and how much better the optimal one can be.
@@ -68,7 +73,7 @@ def evaluate(
         confidence=confidence,
         seed=seed,
     )
-    return sample(problem, checked, progress, policy)
+    return sample(problem, checked, progress, workers, executor, checkpoint, policy)
 
 
 def _on_model(policy: Any, model: Model, goal: Goal, tolerance: float | None) -> Result:

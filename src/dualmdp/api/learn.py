@@ -1,22 +1,33 @@
 """Learning from a simulator."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from functools import partial
+from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
 from dualmdp.api.result import Result
 from dualmdp.api.simulator import Simulator
-from dualmdp.core.errors import DualMDPError, InputError, UnsoundError, show
+from dualmdp.core import checks
+from dualmdp.core.errors import DualMDPError, InputError, show
 from dualmdp.core.goal import signed_range
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Outcome, Status
+from dualmdp.driver.assembly import method_for, noise_for
+from dualmdp.driver.checkpoint import Checkpoint
+from dualmdp.driver.interrupts import Interrupts
 from dualmdp.driver.loop import drive
-from dualmdp.driver.run import Run, noise_for
+from dualmdp.driver.run import Run
 from dualmdp.driver.settings import COUNTING_METHODS, Settings, settings
-from dualmdp.report.progress import progress_bar
+from dualmdp.io.archive import FilePath
+from dualmdp.report.progress import Update, progress_bar
 from dualmdp.sampling.bits import Noise
+from dualmdp.sampling.dispatch import Dispatcher
+from dualmdp.sampling.source import Source
+
+_MOST_PROCESSES = 512
 
 
 def learn(
@@ -33,6 +44,9 @@ def learn(
     reward_range: tuple[float, float] | None = None,
     start: Any = None,
     seed: int | None = None,
+    workers: int = 1,
+    executor: Executor | None = None,
+    checkpoint: FilePath | None = None,
     progress: bool | None = None,
 ) -> Result:
     """Find the best policy of a simulator, and bound how far from optimal it is.
@@ -64,6 +78,13 @@ def learn(
         Override the simulator's.
     seed : int, optional
         The same seed gives the same result. Without one, ``result.seed`` has the one drawn.
+    workers : int
+        Processes that make the calls. The result does not depend on their number.
+    executor : concurrent.futures.Executor, optional
+        Makes the calls instead, such as Dask's ``client.get_executor(pure=False)``.
+    checkpoint : path, optional
+        Kept up to date during the run. The same call resumes from it, and one with a larger budget
+        or a tighter tolerance carries on.
     progress : bool, optional
         Show a bar on standard error. The default is to do so on a terminal.
 
@@ -100,42 +121,74 @@ def learn(
         confidence=confidence,
         seed=seed,
     )
-    return sample(simulator, checked, progress)
+    return sample(simulator, checked, progress, workers, executor, checkpoint)
 
 
 def sample(
     simulator: Simulator,
     checked: Settings,
     progress: bool | None,
+    workers: int = 1,
+    executor: Executor | None = None,
+    path: FilePath | None = None,
     policy: Any = None,
     noise: Callable[[int], Noise] | None = None,
 ) -> Result:
     """Run to the end: to learn or, given a `policy`, to evaluate it."""
+    checkpoint = Checkpoint(path)
+    checked = checkpoint.seeded(checked)
     noise = noise or partial(noise_for, checked, simulator._structured)
     source = simulator._source(checked.goal, noise)
     given = None if policy is None else GivenPolicy(policy, source.space)
-    run = Run(checked, source.space, source.noise, given.matrix if given else None)
-    try:
-        with progress_bar(progress) as update:
-            status = drive(run, source, lambda: update(run.calls, run.budget, run.regret))
-    except DualMDPError as error:
-        if isinstance(error, UnsoundError):
-            run.void_certificate()
-        if not (given and given.failed):
-            error.result = _result(run, Status.INTERRUPTED)
-        raise
-    result = _result(run, status)
-    if result is None:
-        raise KeyboardInterrupt
-    return result
+    method = method_for(checked, source.space, source.noise, given.matrix if given else None)
+    run = Run(checked, source.space, method)
+    dispatcher = _dispatcher(source, checked.time_limit, workers, executor)
+    with Interrupts() as interrupts:
+        try:
+            with closing(dispatcher), progress_bar(progress) as update:
+                with interrupts.allowed():
+                    checkpoint.attach(run, source)
+                report = partial(_report, update, run)
+                status = drive(run, source, dispatcher, interrupts.allowed, checkpoint, report)
+        except DualMDPError as error:
+            if run.told and not (checkpoint.refused or (given and given.failed)):
+                error.result = result_of(run, Status.INTERRUPTED)
+            raise
+        if not run.told:
+            raise KeyboardInterrupt
+        return result_of(run, status, dispatcher.repeats + checkpoint.repeats)
 
 
-def _result(run: Run, status: Status | None) -> Result | None:
-    outcome = run.outcome(status)
-    if outcome is None:
-        return None
-    goal, seed = run.settings.goal, run.settings.seed
-    return Result.of(outcome, run.space, goal, seed, _notes(run, outcome))
+def _dispatcher(
+    source: Source, time_limit: float | None, workers: Any, executor: Any
+) -> Dispatcher:
+    workers = checks.whole("workers", workers)
+    if executor is None and workers == 1:
+        return Dispatcher(source, time_limit)
+    if executor is None and workers > _MOST_PROCESSES:
+        raise InputError(
+            f"workers is {workers:,}; for more than {_MOST_PROCESSES}, pass an executor"
+        )
+    if executor is not None and not isinstance(executor, Executor):
+        raise InputError(
+            f"executor is {show(executor)}; it must be a concurrent.futures.Executor, "
+            "such as a Dask client's get_executor(pure=False)"
+        )
+    from dualmdp.sampling.workers import Workers
+
+    return Workers(source, time_limit, workers, executor)
+
+
+def _report(update: Update, run: Run) -> None:
+    update(run.calls, run.budget, run.regret)
+
+
+def result_of(
+    run: Run, status: Status | None, repeats: int = 0, notes: Sequence[str] = ()
+) -> Result:
+    outcome, given = run.outcome(status), run.settings
+    notes = [*notes, *_notes(run, outcome)]
+    return Result.of(outcome, run.space, given.goal, given.seed, notes, repeats)
 
 
 def _notes(run: Run, outcome: Outcome) -> list[str]:

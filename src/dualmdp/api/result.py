@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from dualmdp.core.findings import Findings
-from dualmdp.io import export
+from dualmdp.io import export, results
 from dualmdp.report.summary import summary
 
 
@@ -29,6 +29,8 @@ class Result(Findings):
     status : Status
     calls : int
         Calls of the step.
+    repeats : int
+        Further calls, made again after a worker died or to check a checkpoint.
     seed : int or None
         Repeats the run.
     history : tuple of Round
@@ -58,3 +60,12 @@ class Result(Findings):
     def to_dict(self) -> dict[str, Any]:
         """The result in types that JSON can hold, as ``--json`` prints it."""
         return export.as_json(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Store the whole result, for `load`."""
+        results.save(self, path)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Open what `Result.save` wrote. That runs no code from the file."""
+    return results.load(Result, path)

@@ -10,7 +10,9 @@ from dualmdp.core.arrays import Bools, Floats, Sparse, by_group, totals
 from dualmdp.core.counts import Counts, Estimate
 from dualmdp.core.goal import Goal, Limits
 from dualmdp.core.mdp import MDP
+from dualmdp.core.solution import Solution
 from dualmdp.planning.chain import Chain
+from dualmdp.planning.estimated import solution_of
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,10 @@ class Fit:
         advantage = self.mdp.advantage(self.value, self.goal.discount)
         advantage[self.weight == 1] = 0.0
         return advantage
+
+    def solution(self) -> Solution:
+        discount, untried = self.goal.discount, self.estimate.calls == 0
+        return solution_of(self.mdp, self.policy, self.value, discount, self.start, untried)
 
     def visits(self, start: Floats, accuracy: float = 1e-12) -> Floats:
         """Expected discounted visits to each state."""

@@ -49,8 +49,13 @@ Start = Annotated[
     str | None, _option("The state that regret is measured from, as in Python: 3, (0, 2) or '007'.")
 ]
 Seed = Annotated[int | None, _option("The same seed gives the same result.")]
+Workers = Annotated[int, _option("Processes that make the calls.")]
+Scheduler = Annotated[
+    str | None, _option("A Dask scheduler to send the calls to.", metavar="ADDRESS")
+]
+Checkpoint = Annotated[Path | None, _option("Keep the run in this file, and resume from it.")]
 Progress = Annotated[bool | None, _option("Show a bar. The default is to do so on a terminal.")]
-Out = Annotated[Path | None, _option("Write the result to this .csv or .json file.")]
+Out = Annotated[Path | None, _option("Write the result to this .csv, .json or .dmdp file.")]
 Json = Annotated[bool, _option("Print one JSON object and nothing else.", "--json")]
 
 
@@ -68,6 +73,9 @@ def learn(
     reward_range: RewardRange = None,
     start: Start = None,
     seed: Seed = None,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
+    checkpoint: Checkpoint = None,
     progress: Progress = None,
     assignments: Set = None,
     out: Out = None,
@@ -79,7 +87,8 @@ def learn(
     def work() -> tuple[dm.Result, dict[str, Any]]:
         found = load.problem(problem, assignments or ())
         options["discount"] = _discount(discount, found)
-        result = dm.learn(_simulator(found), method=method, **options)
+        with load.cluster(scheduler) as executor:
+            result = dm.learn(_simulator(found), method=method, executor=executor, **options)
         return result, _against_exact(result, found, options["start"])
 
     Output(out, as_json).deliver(work)
@@ -122,6 +131,9 @@ def evaluate(
     reward_range: RewardRange = None,
     start: Start = None,
     seed: Seed = None,
+    workers: Workers = 1,
+    scheduler: Scheduler = None,
+    checkpoint: Checkpoint = None,
     progress: Progress = None,
     assignments: Set = None,
     out: Out = None,
@@ -134,7 +146,8 @@ def evaluate(
         found = load.problem(problem, assignments or ())
         options["discount"] = _discount(discount, found)
         target = found if isinstance(found, dm.Model) else _simulator(found)
-        return dm.evaluate(load.named_object(policy), target, **options), {}
+        with load.cluster(scheduler) as executor:
+            return dm.evaluate(load.named_object(policy), target, executor=executor, **options), {}
 
     Output(out, as_json).deliver(work)
 
@@ -183,7 +196,7 @@ def _sampling_options(given: dict[str, Any]) -> dict[str, Any]:
     names = "budget", "tolerance", "time_limit", "confidence", "noise", "reward_range", "seed"
     guarantee = None if given["guarantee"].lower() == "none" else given["guarantee"]
     changed = {"guarantee": guarantee, "start": _state(given["start"])}
-    return {name: given[name] for name in (*names, "progress")} | changed
+    return {name: given[name] for name in (*names, "workers", "checkpoint", "progress")} | changed
 
 
 def _state(text: str | None) -> Any:

@@ -5,9 +5,13 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import cloudpickle
 
 import dualmdp as dm
 
@@ -63,7 +67,31 @@ def _run(path: Path, shown: str) -> dict[str, Any]:
         assert specification and specification.loader
         sys.modules[name] = importlib.util.module_from_spec(specification)
         specification.loader.exec_module(sys.modules[name])
+        # Workers on other machines do not have the file.
+        cloudpickle.register_pickle_by_value(sys.modules[name])
     return vars(sys.modules[name])
+
+
+@contextmanager
+def cluster(address: str | None) -> Iterator[Executor | None]:
+    """An executor on the Dask cluster whose scheduler the user named, if they did."""
+    if address is None:
+        yield None
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise dm.InputError(
+            "--scheduler needs Dask; in the project's folder, run: pip install '.[dask]'"
+        ) from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise dm.InputError(f"no Dask scheduler answers at {address}: {error}") from None
+    with client:
+        if not client.nthreads():
+            print(f"Waiting for a worker to join {address}", file=sys.stderr)
+        yield client.get_executor(pure=False)
 
 
 def literal(text: str) -> Any:

@@ -27,8 +27,8 @@ class Output:
     def __post_init__(self) -> None:
         if self.file is None:
             return
-        if self.file.suffix.lower() not in (".csv", ".json"):
-            raise dm.InputError(f"--out is {str(self.file)!r}; it must end in .csv or .json")
+        if self.file.suffix.lower() not in (".csv", ".json", ".dmdp"):
+            raise dm.InputError(f"--out is {str(self.file)!r}; it must end in .csv, .json or .dmdp")
         if not self.file.parent.is_dir():
             raise dm.InputError(
                 f"--out names the folder {str(self.file.parent)!r}, which is missing"
@@ -63,6 +63,8 @@ class Output:
             if file:
                 if file.suffix.lower() == ".csv":
                     result.to_csv(file)
+                elif file.suffix.lower() == ".dmdp":
+                    result.save(file)
                 else:
                     file.write_text(document() + "\n", encoding="utf-8")
                 print(f"Wrote {file}", file=sys.stderr)

@@ -10,6 +10,7 @@ from dualmdp.core.jit import kernel, vector_kernel
 from dualmdp.core.mdp import MDP
 from dualmdp.core.memory import spare_bytes
 from dualmdp.core.space import Space
+from dualmdp.core.state import State, checked
 from dualmdp.core.transitions import Transitions
 
 # Columns of a pair's reward record. Sums are taken about its first reward, to keep their digits.
@@ -53,7 +54,7 @@ class Counts:
     def __init__(self, space: Space, groups: int, interleaved: bool) -> None:
         self.space = space
         self.groups = groups
-        self._interleaved = interleaved
+        self.interleaved = interleaved
         self._calls = np.zeros(0, np.int64)
         self._group_calls = np.zeros((0, groups), np.uint32)
         self._rewards = np.zeros((0, _SUMS + groups))
@@ -78,7 +79,7 @@ class Counts:
             block.pair,
             block.next_state,
             block.reward,
-            self._interleaved,
+            self.interleaved,
             self._calls,
             self._group_calls,
             self._rewards,
@@ -133,6 +134,52 @@ class Counts:
             deviations,
         )
         return deviations
+
+    def snapshot(self) -> State:
+        pairs = len(self.calls)
+        return {
+            "calls": self._group_calls[:pairs],
+            "rewards": self._rewards[:pairs],
+            "pair": self._entries[: self._used, _PAIR],
+            "next_state": self._entries[: self._used, _STATE],
+            "visits": self._visits[: self._used],
+        }
+
+    def restore(self, state: State) -> None:
+        pairs, groups = self.space.pairs, self.groups
+        self._group_calls = checked(state["calls"], np.uint32, (pairs, groups))
+        self._calls = self._group_calls.sum(axis=1, dtype=np.int64)
+        self._rewards = checked(state["rewards"], float, (pairs, _SUMS + groups))
+        pair = checked(state["pair"], np.int32, (-1,), 0, pairs - 1)
+        after = checked(state["next_state"], np.int32, pair.shape, 0, len(self.space.states) - 1)
+        self._visits = checked(state["visits"], np.uint32, (len(pair), groups))
+        if (np.bincount(pair, self._visits.sum(axis=1), pairs) > self._calls).any():
+            raise ValueError("its counts do not add up")
+        self._entries, self._used = np.column_stack([pair, after, after]), len(pair)
+        self._last_entry = np.full(pairs, -1, np.int32)
+        _link(self._entries, self._last_entry)
+
+    def copy(self) -> "Counts":
+        return self._like(self.snapshot())
+
+    def or_larger(self, other: "Counts") -> "Counts":
+        """Each pair's counts from whichever of the two has more calls of it."""
+        theirs = other.calls > self.calls
+        if not theirs.any():
+            return self
+        first, second = self.snapshot(), other.snapshot()
+        kept, taken = ~theirs[first["pair"]], theirs[second["pair"]]
+        state = {
+            key: np.where(theirs[:, None], second[key], first[key]) for key in ("calls", "rewards")
+        }
+        for key in first.keys() - state.keys():
+            state[key] = np.concatenate([first[key][kept], second[key][taken]])
+        return self._like(state)
+
+    def _like(self, state: State) -> "Counts":
+        counts = Counts(self.space, self.groups, self.interleaved)
+        counts.restore(state)
+        return counts
 
     def _offset(self) -> Floats:
         sums: Floats = self._rewards[: self.space.pairs, _SUMS:].sum(axis=1)
@@ -226,6 +273,13 @@ def _count(
             last_entry[pair] = entry_of_state[state] = entry
         visits[entry, group] += 1
     return used
+
+
+@kernel
+def _link(entries: Ints, last_entry: Ints) -> None:
+    for entry in range(len(entries)):
+        entries[entry, _PREVIOUS] = last_entry[entries[entry, _PAIR]]
+        last_entry[entries[entry, _PAIR]] = entry
 
 
 @kernel

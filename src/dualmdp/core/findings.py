@@ -23,6 +23,7 @@ class Findings:
     certificate: Certificate | None
     status: Status
     calls: int
+    repeats: int
     seed: int | None
     history: tuple[Round, ...]
     unknown: tuple[Hashable, ...]
@@ -50,6 +51,7 @@ class Findings:
         goal: Goal,
         seed: int | None = None,
         notes: Sequence[str] = (),
+        repeats: int = 0,
     ) -> Self:
         solution, certificate = outcome.solution, outcome.certificate
         sign = -1.0 if goal.minimize else 1.0
@@ -67,6 +69,7 @@ class Findings:
             certificate=certificate,
             status=outcome.status,
             calls=outcome.calls,
+            repeats=repeats,
             seed=seed,
             history=tuple(replace(past, value=sign * past.value) for past in outcome.history),
             unknown=space.states_at(np.flatnonzero(np.isnan(value))),

@@ -107,6 +107,20 @@ class Space:
         state = self.states[self.state_of(np.array([pair]))[0]]
         return describe_pair(state, self.action_of(pair))
 
+    def describe_state(self, index: int) -> str:
+        if index >= len(self.states):
+            return "no further state"
+        actions = [self.action_of(pair) for pair in self.pairs_of(index)]
+        return f"state {self.states[index]!r} with the actions {actions!r}"
+
+    def same_as(self, other: "Space") -> bool:
+        return (
+            list(self.states) == list(other.states)
+            and np.array_equal(self.first_pair, other.first_pair)
+            and np.array_equal(self.pair_action, other.pair_action)
+            and (self.actions == other.actions or list(self.actions) == list(other.actions))
+        )
+
     def distribution(self, start: Any) -> Floats:
         """The probability of each state under `start`: a state, a mapping, or None for uniform."""
         size = len(self.states)

@@ -111,7 +111,8 @@ def tabulate(rows: Rows, minimize: bool, terminal: Any) -> Tables:
         probability = probability[goes_on]
     first, next_state = first.astype(np.int32), next_state.astype(np.int32)
     transitions = sparse(first, next_state, probability, len(rows.states))
-    transitions.sum_duplicates()
+    if rows.by_outcome:
+        transitions.sum_duplicates()
     ends = bool(ends_at.any() or (detail and len(next_state) < len(detail.next_state)))
     space = Space(rows.states, rows.actions, offsets(sizes), rows.action.astype(np.int64))
     return Tables(space, MDP(space.first_pair, transitions, reward, ends), detail)

@@ -21,6 +21,9 @@ class Requests:
     def block(self, begin: int, end: int) -> "Requests":
         return Requests(self.pair[begin:end], self.draw[begin:end])
 
+    def runs_from(self, begin: int) -> tuple[Ints, Ints, Ints]:
+        return self.pair[begin:], self.draw[begin:], np.ones(len(self) - begin, np.int64)
+
 
 @dataclass(frozen=True)
 class Transitions:
@@ -34,6 +37,11 @@ class Transitions:
         return len(self.pair)
 
 
+def transitions_of(rows: list[tuple[int, int, float]]) -> Transitions:
+    pair, next_state, reward = np.array(rows, float).reshape(-1, 3).T
+    return Transitions(pair.astype(np.int64), next_state.astype(np.int64), reward.copy())
+
+
 class Plan(Protocol):
     """A round of calls, which can be cut into blocks anywhere."""
 
@@ -41,6 +49,9 @@ class Plan(Protocol):
 
     def block(self, begin: int, end: int) -> Requests:
         """The round's calls from number `begin` up to number `end`."""
+
+    def runs_from(self, begin: int) -> tuple[Ints, Ints, Ints]:
+        """The calls from number `begin` on, as the arguments of `Runs`."""
 
 
 class Runs:
@@ -62,3 +73,8 @@ class Runs:
         calls = edges[1:] - edges[:-1]
         draw = self._draw_offset[low:high].repeat(calls) + np.arange(begin, end)
         return Requests(self._pair[low:high].repeat(calls), draw)
+
+    def runs_from(self, begin: int) -> tuple[Ints, Ints, Ints]:
+        edges = np.maximum(self._starts, begin)
+        left = edges[1:] > edges[:-1]
+        return self._pair[left], (self._draw_offset + edges[:-1])[left], np.diff(edges)[left]

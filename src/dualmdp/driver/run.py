@@ -1,73 +1,53 @@
 """One run as a state machine: ask for a round, be told its outcomes, look, and stop or go on."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict
 
 import numpy as np
 
-from dualmdp.certificates.asymptotic import Asymptotic, replicates_for
-from dualmdp.certificates.fit import Bound, Fit
-from dualmdp.certificates.rigorous import Rigorous
-from dualmdp.core.arrays import Sparse
-from dualmdp.core.counts import Counts
+from dualmdp.certificates.fit import Bound
 from dualmdp.core.errors import InputError, UnsoundError
 from dualmdp.core.mdp import END
 from dualmdp.core.solution import Certificate, Outcome, Round, Status
 from dualmdp.core.space import Space
-from dualmdp.core.transitions import Plan, Transitions
-from dualmdp.driver.settings import COUNTING_METHODS, Settings
+from dualmdp.core.state import State, checked
+from dualmdp.core.transitions import Plan, Requests, Runs, Transitions
+from dualmdp.driver.assembly import certifier_for
+from dualmdp.driver.settings import Settings
 from dualmdp.methods.base import Method
-from dualmdp.methods.guided import Design, Guided
-from dualmdp.methods.spd import StochasticPrimalDual
-from dualmdp.methods.streaming import Streaming
+from dualmdp.methods.guided import Guided
 from dualmdp.sampling.atlas import endless
-from dualmdp.sampling.bits import Noise
-
-
-def noise_for(settings: Settings, possible: bool, pairs: int) -> Noise:
-    """The most structure that the simulator, the method and the certificate can take."""
-    if not (possible and settings.structured) or settings.method.startswith("spd"):
-        return Noise(settings.seed)
-    if settings.guarantee == "rigorous":
-        shared = not settings.goal.discovering
-        return Noise(settings.seed, shared=shared, inverted=shared)
-    replicates = replicates_for(pairs) if settings.guarantee else 1
-    return Noise(settings.seed, True, True, replicates, True)
-
-
-@dataclass(frozen=True)
-class _Grader:
-    fit: Callable[[], Fit]
-    certify: Callable[[Fit, int], Bound]
 
 
 class Run:
     """Joins a method to a certificate and a stopping rule. It knows nothing of simulators.
 
-    `fixed` gives the policy to evaluate, for the states known so far.
+    Attributes
+    ----------
+    calls : int
+        What counts against the budget.
+    told : int
+        Outcomes taken in.
+    position : int
+        The calls of the present round that are dealt with.
+    sound : bool
+        False once the samples have broken a promise that the certificate rests on.
     """
 
-    def __init__(
-        self,
-        settings: Settings,
-        space: Space,
-        noise: Noise,
-        fixed: Callable[[], Sparse] | None = None,
-    ) -> None:
-        self.settings, self.space = settings, space
+    def __init__(self, settings: Settings, space: Space, method: Method) -> None:
+        self.settings, self.space, self.method = settings, space, method
         if self.budget < space.pairs:
             raise InputError(
                 f"budget is {self.budget:,}, too small to try each of the {space.pairs:,} "
                 f"state-action pairs once; give at least that, and {100 * space.pairs:,} or more "
                 "for a good policy"
             )
-        self.calls = 0
+        self.calls = self.told = self.position = 0
+        self.sound = True
         self.history: list[Round] = []
-        self._told = 0
+        self._plan: Plan = Requests(np.zeros(0, np.int64), np.zeros(0, np.int64))
+        self._certifier = certifier_for(settings)
         self._bound: Bound | None = None
-        self._looked_at = 0
-        self._grader: _Grader | None = None
-        self._method = self._choose_method(noise, fixed)
+        self._looked_at = -1
 
     @property
     def budget(self) -> int:
@@ -76,65 +56,82 @@ class Run:
     @property
     def regret(self) -> float | None:
         """The bound at the last look."""
-        return self._bound.regret if self._bound else None
+        return self.history[-1].regret if self.history else None
+
+    @property
+    def surveying(self) -> bool:
+        return self.method.surveying
+
+    @property
+    def round_over(self) -> bool:
+        return self.position == len(self._plan)
 
     def ask(self) -> Plan | None:
-        """The next round, or None if the run is over. The last round must have been told."""
-        if not self._method.surveying:
+        """The round to go on with from `position`, or None if the run is over."""
+        if not self.round_over:
+            return self._plan if self.calls < self.budget and not self._certified() else None
+        if not self.surveying:
             self._look()
         if self._certified() or self.calls >= self.budget:
             return None
         shares = self._bound.shares if self._bound else None
-        return self._method.ask(self.budget - self.calls, shares, self._growth())
+        self._plan = self.method.ask(self.budget - self.calls, shares, self._growth())
+        self.position = 0
+        return self._plan
 
     def tell(self, block: Transitions, calls: int) -> None:
-        """Take in outcomes, for which `calls` calls were spent."""
+        """Take in the round's next outcomes, for which `calls` calls were spent."""
+        self.hand_out(len(block), calls)
+        self.told += len(block)
+        if len(block):
+            self.method.tell(block)
+        self.check_promises(block)
+
+    def hand_out(self, requests: int, calls: int) -> None:
+        self.position += requests
         self.calls += calls
-        if not self.settings.goal.can_end and block.next_state.min(initial=0) == END:
+
+    def check_promises(self, block: Transitions) -> None:
+        goal = self.settings.goal
+        if not goal.can_end and block.next_state.min(initial=0) == END:
+            self.sound = False
             pair = self.space.describe(block.pair[block.next_state.argmin()])
             raise UnsoundError(f"for {pair}, step returned done=True; leave out can_end=False")
-        if self.settings.guarantee == "rigorous":
-            strays = self.settings.goal.outside_range(block.reward)
-            if len(strays):
-                self._take(block)
-                raise UnsoundError(
-                    f"for {self.space.describe(block.pair[strays[0]])}, "
-                    f"{self.settings.goal.describe_stray(block.reward[strays[0]])}; "
-                    "a rigorous certificate rests on that range, so widen it"
-                )
-        self._take(block)
-
-    def void_certificate(self) -> None:
-        self._grader = self._bound = None
+        if self.settings.guarantee == "rigorous" and len(
+            strays := goal.outside_range(block.reward)
+        ):
+            self.sound = False
+            raise UnsoundError(
+                f"for {self.space.describe(block.pair[strays[0]])}, "
+                f"{goal.describe_stray(block.reward[strays[0]])}; "
+                "a rigorous certificate rests on that range, so widen it"
+            )
 
     def check_discovery_ended(self) -> None:
         """Refuse a run whose whole budget went on finding states."""
-        still_finding = not self.history and isinstance(self._method, Guided)
-        if still_finding and self.calls >= self.budget and not self._method.counts.calls.all():  # type: ignore[attr-defined]
+        if self.history or self.calls < self.budget or not isinstance(self.method, Guided):
+            return
+        if not self.method.counts.calls.all():
+            last = self.space.states[-1]
             raise InputError(
                 f"the budget of {self.budget:,} calls ran out before every state-action pair was "
                 f"tried: {len(self.space.states):,} states had been found, and new ones were still "
-                f"appearing, such as {self.space.states[-1]!r}. "
-                f"If they are finite, raise budget. {endless(self.space.states[-1])}"
+                f"appearing, such as {last!r}. If they are finite, raise budget. {endless(last)}"
             )
 
-    def outcome(self, status: Status | None = None) -> Outcome | None:
-        """Where the run stands, or None before any outcome. Without `status`, it has ended."""
-        if not self._told:
-            return None
+    def outcome(self, status: Status | None = None) -> Outcome:
+        """Where the run stands. Without `status`, it has ended."""
         self._look()
-        if status is None:
-            missed = (
-                Status.COMPLETED if self.settings.tolerance is None else Status.BUDGET_EXHAUSTED
-            )
-            status = Status.CERTIFIED if self._certified() else missed
-        solution = self._method.candidate()
+        solution, tolerance = self.method.candidate(), self.settings.tolerance
+        if status != Status.INTERRUPTED and self._certified():
+            status = Status.CERTIFIED
+        status = status or (Status.COMPLETED if tolerance is None else Status.BUDGET_EXHAUSTED)
         start = self.space.distribution(self.settings.goal.start)
         if status == Status.COMPLETED and np.isnan(solution.value[start > 0]).any():
             status = Status.INSUFFICIENT_DATA
         certificate = open_states = reward_range = None
-        if self._grader and self._bound:
-            fit = self._grader.fit()
+        if self.sound and self._bound and isinstance(self.method, Guided):
+            fit = self.method.fit()
             low, high = np.clip(self._bound.interval(), fit.limits.floor, fit.limits.ceiling)
             certificate = Certificate(
                 self._bound.regret,
@@ -144,34 +141,56 @@ class Run:
             )
             open_states = np.unique(fit.mdp.pair_state[self._bound.open_pairs])
             reward_range = float(fit.limits.low), float(fit.limits.high)
+        history = tuple(self.history)
         return Outcome(
-            solution,
-            certificate,
-            status,
-            self.calls,
-            tuple(self.history),
-            open_states,
-            reward_range,
+            solution, certificate, status, self._spent, history, open_states, reward_range
         )
 
-    def _take(self, block: Transitions) -> None:
-        if len(block):
-            self._told += len(block)
-            self._method.tell(block)
+    def snapshot(self) -> State:
+        return {
+            "told": self.told,
+            "calls": self.calls if self.settings.online else self.told,
+            "sound": self.sound,
+            "history": [asdict(past) for past in self.history],
+            "looked": self._looked_at == self.told,
+            "round": list(self._plan.runs_from(self.position)),
+            "method": self.method.snapshot(),
+        }
+
+    def restore(self, state: State) -> None:
+        self.told, self.calls = int(state["told"]), int(state["calls"])
+        self.sound = bool(state["sound"])
+        self.history = [Round(**past) for past in state["history"]]
+        self._looked_at = self.told if state["looked"] and self.history else -1
+        pair, first_draw, calls = state["round"]
+        self._plan = Runs(
+            checked(pair, np.int64, (-1,), 0, self.space.pairs - 1),
+            checked(first_draw, np.int64, pair.shape, 0),
+            checked(calls, np.int64, pair.shape, 0, 2**40),
+        )
+        self.method.restore(state["method"], len(self._plan))
+
+    @property
+    def _spent(self) -> int:
+        return self.told if self.settings.online else self.calls
 
     def _look(self) -> None:
-        if self._looked_at == self._told:
-            return
-        if self._grader:
-            self._bound = self._grader.certify(self._grader.fit(), len(self.history))
+        if self._looked_at == self.told:
+            if self._bound or not (self._certifier and self.sound):
+                return
+            self.history.pop()  # A stored run keeps no bound, so the same look is made again.
+        if self._certifier and self.sound and isinstance(self.method, Guided):
+            self._bound = self._certifier(self.method.fit(), len(self.history))
+        else:
+            self._bound = None
         start = self.space.distribution(self.settings.goal.start)
-        value = float(start @ np.nan_to_num(self._method.candidate().value))
-        self.history.append(Round(self.calls, value, self.regret))
-        self._looked_at = self._told
+        value = float(start @ np.nan_to_num(self.method.candidate().value))
+        self.history.append(Round(self._spent, value, self._bound.regret if self._bound else None))
+        self._looked_at = self.told
 
     def _certified(self) -> bool:
         tolerance = self.settings.tolerance
-        if tolerance is None or self._bound is None or self._looked_at != self._told:
+        if tolerance is None or not (self._bound and self.sound) or self._looked_at != self.told:
             return False
         return self._bound.regret <= tolerance if tolerance else not self._bound.open_pairs.any()
 
@@ -183,35 +202,3 @@ class Run:
         if not tolerance:
             return 0.15
         return float(np.clip(0.15 * np.log(self._bound.regret / tolerance), 0.1, 0.5))
-
-    def _choose_method(self, noise: Noise, fixed: Callable[[], Sparse] | None) -> Method:
-        settings, goal = self.settings, self.settings.goal
-        if settings.method == "streaming":
-            return Streaming(self.space, goal)
-        if settings.method not in COUNTING_METHODS:
-            printed = settings.method == "spd-printed"
-            return StochasticPrimalDual(
-                self.space, goal.discount, self.budget, settings.seed, printed
-            )
-        if settings.guarantee == "asymptotic":
-            counts = Counts(self.space, replicates_for(self.space.pairs), interleaved=True)
-        else:
-            counts = Counts(
-                self.space, 4 if noise.stratified else 16, interleaved=not noise.stratified
-            )
-        foreseen = not (settings.open_ended or goal.discovering)
-        design = Design(
-            uniform=settings.method == "uniform",
-            doubling=noise.stratified,
-            coupled=noise.shared and settings.guarantee != "rigorous",
-            for_bound=settings.tolerance is not None,
-            calls_per_pair=self.budget / self.space.pairs if foreseen else None,
-            seed=settings.seed,
-        )
-        method = Guided(counts, goal, design, fixed)
-        risk, exact = 1 - settings.confidence, settings.tolerance == 0
-        if settings.guarantee == "rigorous":
-            self._grader = _Grader(method.fit, Rigorous(risk, exact))
-        elif settings.guarantee:
-            self._grader = _Grader(method.fit, Asymptotic(risk, exact, settings.seed))
-        return method

@@ -33,14 +33,17 @@ class Settings:
     time_limit: float | None
     confidence: float
     seed: int
+    seed_given: bool
+    online: bool = False
 
     @property
     def open_ended(self) -> bool:
-        return self.tolerance is not None or self.time_limit is not None
+        unlimited = self.online and self.budget is None
+        return unlimited or self.tolerance is not None or self.time_limit is not None
 
     def budget_for(self, space: Space) -> int:
         per_pair, least = DEFAULT_CAP if self.open_ended else DEFAULT_BUDGET
-        return self.budget or max(per_pair * space.pairs, least)
+        return self.budget or (2**62 if self.online else max(per_pair * space.pairs, least))
 
 
 def settings(
@@ -80,6 +83,7 @@ def settings(
             "confidence", confidence, lambda x: 0 < x < 1, "between 0 and 1, such as 0.95"
         ),
         secrets.randbits(48) if seed is None else checks.whole("seed", seed, least=0),
+        seed_given=seed is not None,
     )
 
 

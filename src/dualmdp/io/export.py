@@ -1,5 +1,6 @@
 """A result as a table or as JSON, in the user's labels."""
 
+import codecs
 import csv
 import math
 import os
@@ -13,6 +14,7 @@ import numpy as np
 from dualmdp.core.arrays import by_group, first_largest
 from dualmdp.core.findings import Findings
 from dualmdp.core.space import plain
+from dualmdp.io.archive import replacing
 
 
 def columns(found: Findings) -> dict[str, list[Any]]:
@@ -44,7 +46,8 @@ def columns(found: Findings) -> dict[str, list[Any]]:
 def write_csv(found: Findings, path: str | os.PathLike[str]) -> None:
     table = columns(found)
     # The byte-order mark is what makes a spreadsheet read accents as UTF-8.
-    with open(path, "w", newline="", encoding="utf-8-sig") as file:
+    with replacing(path) as raw:
+        file = codecs.getwriter("utf-8-sig")(raw)
         writer = csv.writer(file)
         writer.writerow(table)
         writer.writerows(zip(*(map(_cell, column) for column in table.values()), strict=True))
@@ -64,6 +67,7 @@ def as_json(found: Findings) -> dict[str, Any]:
         "status": found.status,
         "certificate": found.certificate and asdict(found.certificate),
         "calls": found.calls,
+        "repeats": found.repeats,
         "seed": found.seed,
         "discount": found.discount,
         "minimize": found.minimize,

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from dualmdp.core.arrays import Floats
 from dualmdp.core.solution import Solution
+from dualmdp.core.state import State
 from dualmdp.core.transitions import Plan, Transitions
 
 Shares = Callable[[], Floats]
@@ -29,3 +30,9 @@ class Method(Protocol):
 
     def candidate(self) -> Solution:
         """The best answer so far."""
+
+    def snapshot(self) -> State:
+        """All that the method has learned, to be stored."""
+
+    def restore(self, state: State, unanswered: int) -> None:
+        """Become what `snapshot` described, with `unanswered` calls of a round still to come."""

@@ -10,11 +10,11 @@ from dualmdp.core.arrays import Floats, Ints, Sparse, first_largest
 from dualmdp.core.counts import Counts
 from dualmdp.core.goal import Goal, Limits
 from dualmdp.core.solution import Solution
+from dualmdp.core.state import State, checked
 from dualmdp.core.transitions import Plan, Runs, Transitions
 from dualmdp.methods import allocation
 from dualmdp.methods.base import Shares
 from dualmdp.methods.focus import regret_shares, value_shares
-from dualmdp.methods.plug_in import solution_of
 from dualmdp.planning.chain import policy_value
 from dualmdp.planning.optimum import optimise
 
@@ -68,7 +68,6 @@ class Guided:
             self._survey = allocation.power_of_two_within(max(affordable, expected * design.floor))
         # Pairs below `_covered` have had `_level` calls. The level rises to `_survey` in steps.
         self._level, self._covered = 1, 0
-        self._total = 0
         self._fit: Fit | None = None
         self._guess: Floats = np.zeros(0)
 
@@ -77,7 +76,7 @@ class Guided:
         return self._covered < self.counts.space.pairs or self._level < self._survey
 
     def ask(self, allowance: int, shares: Shares | None, growth: float) -> Plan:
-        calls = self.counts.calls
+        calls = self._asked
         if self.surveying:
             if self._covered == len(calls):
                 self._level, self._covered = min(4 * self._level, self._survey), 0
@@ -91,7 +90,6 @@ class Guided:
 
     def tell(self, block: Transitions) -> None:
         self.counts.add(block)
-        self._total += len(block)
         self._fit = None
 
     def fit(self) -> Fit:
@@ -100,18 +98,38 @@ class Guided:
         return self._fit
 
     def candidate(self) -> Solution:
-        fit = self.fit()
-        discount, untried = self._goal.discount, fit.estimate.calls == 0
-        return solution_of(fit.mdp, fit.policy, fit.value, discount, fit.start, untried)
+        return self.fit().solution()
+
+    def snapshot(self) -> State:
+        survey = [self._survey, self._level, self._covered]
+        return {"counts": self.counts.snapshot(), "survey": survey, "guess": self._guess}
+
+    def restore(self, state: State, unanswered: int) -> None:
+        self.counts.restore(state["counts"])
+        self._survey, self._level, self._covered = checked(
+            state["survey"], np.int64, (3,), 0
+        ).tolist()
+        self._guess = checked(state["guess"], float, (-1,))
+        if self._covered > self.counts.space.pairs or len(self._guess) > len(
+            self.counts.space.states
+        ):
+            raise ValueError("it does not fit its own states")
+
+    @property
+    def _asked(self) -> Ints:
+        """The draws of each pair that earlier rounds asked for."""
+        return self.counts.calls
 
     def _solve(self) -> Fit:
-        goal, tried = self._goal, self.counts.calls > 0
-        lowest, highest = (extreme[tried] for extreme in self.counts.reward_extremes())
-        low, high = goal.reward_range or (np.inf, -np.inf)
-        limits = Limits.of(
-            lowest.min(initial=low), highest.max(initial=high), goal.discount, goal.can_end
-        )
-        estimate = self.counts.estimate(limits.untried)
+        return self._fit_to(self.counts)
+
+    def _fit_to(self, counts: Counts) -> Fit:
+        goal, tried = self._goal, counts.calls > 0
+        lowest, highest = (extreme[tried] for extreme in counts.reward_extremes())
+        low, high = goal.reward_range or ((np.inf, -np.inf) if tried.any() else (0.0, 0.0))
+        low, high = lowest.min(initial=low), highest.max(initial=high)
+        limits = Limits.of(low, high, goal.discount, goal.can_end)
+        estimate = counts.estimate(limits.untried)
         if self._fixed:
             policy = self._fixed()
             value = policy_value(estimate.mdp, policy, goal.discount)
@@ -120,18 +138,18 @@ class Guided:
             guess[: len(self._guess)] = self._guess
             optimum = optimise(estimate.mdp, goal.discount, guess=guess)
             policy, value = optimum.policy, optimum.value
-            self._guess = value
-        return Fit(goal, limits, self.counts, estimate, policy, value, chosen=not self._fixed)
+        return Fit(goal, limits, counts, estimate, policy, value, chosen=not self._fixed)
 
     def _allocate(self, calls: Ints, allowance: int, shares: Shares | None, growth: float) -> Ints:
-        design = self._design
-        wanted = max(int(growth * self._total), 1)
+        design, total = self._design, int(calls.sum())
+        self._guess = self.fit().value
+        wanted = max(int(growth * total), 1)
         if allowance < 1.3 * wanted:
             wanted = allowance
         if design.uniform:
             level = 2 * calls.min() if design.doubling else calls.min() + wanted // len(calls) + 1
             return allocation.top_up(calls, level, allowance)
-        floor = allocation.power_of_two_within(design.floor * (self._total + wanted) / len(calls))
+        floor = allocation.power_of_two_within(design.floor * (total + wanted) / len(calls))
         extra = allocation.top_up(calls, floor, allowance)
         allowance -= int(extra.sum())
         wanted = min(wanted, allowance)
@@ -139,19 +157,19 @@ class Guided:
             return extra
         fit = self.fit()
         leader = first_largest(fit.weight, fit.mdp.first_pair)[fit.mdp.pair_state]
-        share = self._shares(fit, shares) * (extra == 0)
+        # Calls that are already on their way will take their part of a share.
+        arrived = np.clip(fit.estimate.calls / np.maximum(calls, 1), 0.0, 1.0)
+        share = self._shares(fit, shares, total) * arrived * (extra == 0)
         calls = calls + extra
         priority, team = allocation.rank(share, calls, leader if design.coupled else None)
         if design.doubling:
             return extra + allocation.double(priority, team, calls, wanted, allowance)
         return extra + allocation.grow(priority, calls, wanted)
 
-    def _shares(self, fit: Fit, of_bound: Shares | None) -> Floats:
+    def _shares(self, fit: Fit, of_bound: Shares | None, total: int) -> Floats:
         parts = [of_bound()] if of_bound else []
         if self._fixed:
             parts.append(value_shares(fit))
         elif not (self._design.for_bound and parts):
-            parts.append(
-                regret_shares(fit, np.random.default_rng([self._design.seed, self._total]))
-            )
+            parts.append(regret_shares(fit, np.random.default_rng([self._design.seed, total])))
         return np.sum([part / (np.maximum(part, 0).sum() or 1.0) for part in parts], axis=0)  # type: ignore[no-any-return]

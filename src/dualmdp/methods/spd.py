@@ -8,6 +8,7 @@ from dualmdp.core.arrays import first_largest, totals
 from dualmdp.core.mdp import END, deterministic
 from dualmdp.core.solution import Solution
 from dualmdp.core.space import Space
+from dualmdp.core.state import State, checked
 from dualmdp.core.transitions import Plan, Requests, Transitions
 from dualmdp.methods.base import Shares
 from dualmdp.methods.spd_steps import take_steps
@@ -15,6 +16,8 @@ from dualmdp.methods.spd_steps import take_steps
 _PILOT_CALLS = 16
 _SCALED_SIGMA = 3.0
 _ROUND_SIZES = 1 << 10, 1 << 18
+_ARRAYS = "calls", "squares", "primal", "dual", "primal_sum", "dual_sum"
+_NUMBERS = "pilot", "told", "sigma", "scale", "lowest", "highest"
 
 
 class StochasticPrimalDual:
@@ -94,6 +97,22 @@ class StochasticPrimalDual:
                 np.empty((3, size)),
             )
         self._told += len(block)
+
+    def snapshot(self) -> State:
+        slots = self._round_slots[self._told - self._round_start :]
+        return {name: getattr(self, f"_{name}") for name in _ARRAYS + _NUMBERS} | {"slots": slots}
+
+    def restore(self, state: State, unanswered: int) -> None:
+        for name in _ARRAYS:
+            array = getattr(self, f"_{name}")
+            array[:] = checked(state[name], float, array.shape)
+        for name in _NUMBERS:
+            setattr(self, f"_{name}", type(getattr(self, f"_{name}"))(state[name]))
+        shape, last = (0 if self.surveying else unanswered,), self._slot_pair.size - 1
+        self._round_start, self._round_slots = (
+            self._told,
+            checked(state["slots"], np.int64, shape, 0, last),
+        )
 
     def _adopt(self, sigma: float) -> None:
         """Follow the largest σ seen, since the pilot may miss a rare cost or see none at all.

@@ -14,14 +14,17 @@ from dualmdp.core.jit import kernel
 from dualmdp.core.mdp import MDP
 from dualmdp.core.solution import Solution
 from dualmdp.core.space import Space
+from dualmdp.core.state import State, checked
 from dualmdp.core.transitions import Plan, Runs, Transitions
 from dualmdp.methods.allocation import top_up
 from dualmdp.methods.base import Shares
-from dualmdp.methods.plug_in import solution_of
+from dualmdp.planning.estimated import solution_of
 from dualmdp.planning.optimum import Optimum, optimise
 
 ROOM = 16
 """Successors that a pair can hold."""
+
+_STORED = "calls", "endings", "rewards", "held", "successors", "weights", "value"
 
 
 class Streaming:
@@ -44,7 +47,7 @@ class Streaming:
         if self.surveying:
             level = ROOM if least else 1
         else:
-            self._value = self._solve()[1].value
+            self._value = self._solve()[1].value.copy()
             # Halfway to each power of two, where Sobol' points are balanced, and then to it.
             half = 1 << (least.bit_length() - 2)
             level = (least // half + 1) * half
@@ -73,6 +76,16 @@ class Streaming:
         return solution_of(
             mdp, best.policy, best.value, self._goal.discount, start, self._calls == 0
         )
+
+    def snapshot(self) -> State:
+        return {name: getattr(self, f"_{name}") for name in _STORED}
+
+    def restore(self, state: State, unanswered: int) -> None:
+        most = {"held": ROOM, "successors": len(self._space.states) - 1}
+        for name in _STORED:
+            array = getattr(self, f"_{name}")
+            least = -np.inf if name in ("rewards", "value") else 0
+            array[:] = checked(state[name], array.dtype, array.shape, least, most.get(name, np.inf))
 
     def _solve(self) -> tuple[MDP, Optimum]:
         if self._solved is None:

@@ -198,7 +198,7 @@ class BatchedSource(IndexedSource):
             raise BadAnswer(0, returned)
         return super()._decode(returned if count else _NOTHING, count)
 
-    def _where(self, requests: Requests, position: int) -> str:
+    def where(self, requests: Requests, position: int) -> str:
         first = self.space.describe(requests.pair[0])
         return f"for a batch of {len(requests):,} calls that begins with {first}"
 

@@ -43,6 +43,9 @@ class PlainSource(Source):
     def may_have_drawn(self) -> bool:
         return self._generators.used
 
+    def locate(self, state: Any) -> int:
+        return self._atlas.locate(self.space, state)
+
     def prepare(self, requests: Requests) -> tuple[Any, ...]:
         states = self.space.state_of(requests.pair)
         return (
@@ -83,7 +86,7 @@ class PlainSource(Source):
         for position in (numbers == _UNKNOWN).nonzero()[0].tolist():
             state = states[position]
             try:
-                found[position] = self._atlas.locate(self.space, state)
+                found[position] = self.locate(state)
             except InputError as error:
                 raise BadAnswer(position, f"the next state {show(state)}, but {error}") from None
         numbers[list(found)] = list(found.values())

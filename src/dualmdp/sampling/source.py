@@ -44,8 +44,8 @@ class Source(ABC):
     """A simulator, set up for one run.
 
     ``call(*prepare(requests), seconds)`` depends on nothing else and changes nothing, so it can be
-    interrupted or sent elsewhere. It may stop short once `seconds` have passed. `read` numbers new states, so
-    blocks are read in order.
+    interrupted or sent elsewhere. It may stop short once `seconds` have passed. `read` numbers
+    new states, so blocks are read in order.
     """
 
     call: Callable[..., Answers]
@@ -72,7 +72,7 @@ class Source(ABC):
     def read(self, requests: Requests, answers: Answers) -> Reading:
         count, failure = answers.count, answers.failure
         if failure is not None and not isinstance(failure, KeyboardInterrupt):
-            where = self._where(requests, count)
+            where = self.where(requests, count)
             failure = SimulatorError(f"step raised {failure!r} {where}")
             failure.__cause__ = answers.failure
         while True:
@@ -87,7 +87,11 @@ class Source(ABC):
         calls = self._spent(requests, answers)
         return Reading(Transitions(requests.pair[:count], next_state, reward), calls, failure)
 
-    def _where(self, requests: Requests, position: int) -> str:
+    def locate(self, state: Any) -> int:
+        """The number of a state, which is added to the space if states are being discovered."""
+        return self.space.state_index[state]
+
+    def where(self, requests: Requests, position: int) -> str:
         return f"for {self.space.describe(requests.pair[position])}"
 
     def _spent(self, requests: Requests, answers: Answers) -> int:

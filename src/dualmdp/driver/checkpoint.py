@@ -1,0 +1,165 @@
+"""A file from which a run goes on exactly as if it had never stopped."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core.errors import InputError, show
+from dualmdp.core.goal import signed_range
+from dualmdp.core.space import Space
+from dualmdp.core.state import State, checked
+from dualmdp.core.transitions import Requests, Transitions
+from dualmdp.driver.run import Run
+from dualmdp.driver.settings import Settings
+from dualmdp.io import archive, labels
+from dualmdp.sampling.source import Source
+
+_WITNESSES = 32
+_REPLAY_SECONDS = 30.0
+
+
+def describe(settings: Settings) -> State:
+    """The settings that samples depend on, under the user's names for them."""
+    goal = settings.goal
+    return {
+        "discount": goal.discount,
+        "start": labels.encode_start(goal.start),
+        "minimize": goal.minimize,
+        "reward_range": goal.reward_range and list(signed_range(goal.reward_range, goal.minimize)),
+        "can_end": goal.can_end,
+        "method": settings.method,
+        "guarantee": settings.guarantee,
+        "noise": "structured" if settings.structured else "independent",
+        "confidence": settings.confidence,
+        "seed": settings.seed,
+    }
+
+
+class Checkpoint:
+    """Does nothing if `path` is None.
+
+    It also keeps a few early calls as witnesses. Making them again shows whether the step changed.
+    `refused` is true for as long as a stored run has not passed those checks.
+    """
+
+    def __init__(self, path: archive.FilePath | None) -> None:
+        self._path = None if path is None else archive.as_path(path)
+        self._stored: State | None = None
+        if self._path and self._path.exists():
+            with archive.reading(self._path, "checkpoint") as state:
+                self._stored, self._seed = state, int(state["settings"]["seed"])
+        self._witnesses: list[list[Any]] = []
+        self._wanted: Any = None
+        self._saved_told, self._saved_at, self._cost = -1, time.monotonic(), 0.0
+        self.repeats, self.refused = 0, self._stored is not None
+
+    def seeded(self, settings: Settings) -> Settings:
+        """Settings without a seed of the user's take that of the run which they continue."""
+        drawn = self._stored and not settings.seed_given
+        return replace(settings, seed=self._seed) if drawn else settings
+
+    def attach(self, run: Run, source: Source) -> None:
+        """Bring a new run to where the file stands, or begin the file."""
+        if self._path is None:
+            return
+        self._kind = {
+            "states are discovered": run.settings.goal.discovering,
+            "step": type(source).__name__,
+        }
+        self._batches = source.block_sizes[0] > 1
+        rng, pairs = np.random.default_rng(0), run.space.pairs
+        later = np.geomspace(pairs, 64 * max(pairs, 16), _WITNESSES // 2).astype(int)
+        self._wanted = np.union1d(rng.integers(pairs, size=_WITNESSES // 2), later)
+        if self._stored is None:
+            self.save(run)
+            return
+        with archive.blaming(self._path, "checkpoint"):
+            self._compare(describe(run.settings) | self._kind, self._stored["settings"])
+            self._adopt_space(run, source, labels.decode_space(self._stored["space"]))
+            run.restore(self._stored["run"])
+            self._witnesses = self._stored["witnesses"]
+            rows = np.array(self._witnesses, float).reshape(-1, 4)
+            pair = checked(rows[:, 0].astype(np.int64), np.int64, (-1,), 0, run.space.pairs - 1)
+        self._saved_told, self._stored = run.told, None
+        if len(rows):
+            self._replay(source, Requests(pair, rows[:, 1].astype(np.int64)), rows[:, 2:])
+        self.refused = False
+
+    def remember(self, told: int, requests: Requests, block: Transitions) -> None:
+        """Keep the witnesses in a block that follows `told` calls. A batch only repeats whole."""
+        if self._wanted is None or told > self._wanted[-1]:
+            return
+        kept = self._wanted[(self._wanted >= told) & (self._wanted < told + len(block))] - told
+        if self._batches:
+            kept = np.arange(len(block) if told == 0 and len(block) == len(requests) else 0)
+        columns = requests.pair, requests.draw, block.next_state, block.reward
+        self._witnesses += map(
+            list, zip(*(column[kept].tolist() for column in columns), strict=True)
+        )
+
+    def save_if_due(self, run: Run) -> None:
+        """At the end of each round, and at least once a minute, without taking over the run."""
+        elapsed = time.monotonic() - self._saved_at
+        # Discovery can make thousands of rounds of a few calls each.
+        crowded = run.surveying and run.settings.goal.discovering and elapsed < 10 * self._cost
+        if (run.round_over and not crowded) or elapsed > min(max(50 * self._cost, 1.0), 50.0):
+            self.save(run)
+
+    def save(self, run: Run) -> None:
+        """Write the run if it has new outcomes."""
+        if self._path is None or run.told == self._saved_told or not run.sound:
+            return
+        self._saved_told, began = run.told, time.monotonic()
+        state = {
+            "settings": describe(run.settings) | self._kind,
+            "space": labels.encode_space(run.space),
+            "run": run.snapshot(),
+            "witnesses": self._witnesses,
+        }
+        archive.write(self._path, "checkpoint", state)
+        self._saved_at = time.monotonic()
+        self._cost = self._saved_at - began
+
+    def _refusal(self, reason: str) -> InputError:
+        return InputError(
+            f"the checkpoint {self._path} belongs to another run: {reason}. "
+            "Undo that change, or give another path to start afresh"
+        )
+
+    def _compare(self, now: State, then: State) -> None:
+        for name, value in now.items():
+            if then[name] != value:
+                raise self._refusal(f"{name} was {show(then[name])}, and is now {show(value)}")
+
+    def _adopt_space(self, run: Run, source: Source, stored: Space) -> None:
+        space = run.space
+        if run.settings.goal.discovering:
+            for state in stored.states:
+                source.locate(state)
+        if space.same_as(stored):
+            return
+        for index in range(max(len(space.states), len(stored.states))):
+            now, then = (s.describe_state(index) for s in (space, stored))
+            if now != then:
+                raise self._refusal(f"it had {then} where there is now {now}")
+
+    def _replay(self, source: Source, requests: Requests, expected: Any) -> None:
+        def call() -> Any:
+            reading = source.read(requests, source.call(*source.prepare(requests), _REPLAY_SECONDS))
+            if reading.failure is not None:
+                raise reading.failure
+            self.repeats += reading.calls
+            return np.c_[reading.transitions.next_state, reading.transitions.reward]
+
+        def differences(first: Any, second: Any) -> Any:
+            both = slice(min(len(first), len(second)))
+            return np.flatnonzero(~np.isclose(first[both], second[both], 1e-12, 0).all(axis=1))
+
+        found = call()
+        changed = differences(found, expected)
+        # A step with randomness of its own does not even agree with itself, and cannot be checked.
+        if len(changed) and not any(len(differences(found, call())) for _ in range(2)):
+            pair = source.space.describe(requests.pair[changed[0]])
+            raise self._refusal(f"the step has changed, and gives another outcome for {pair}")

@@ -1,0 +1,110 @@
+"""Stored files: a zip of NumPy arrays and one JSON document. Opening one runs no code."""
+
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from dualmdp.core.errors import InputError, show
+from dualmdp.core.state import State
+
+VERSION = 1
+_OPENED_BY = {
+    "result": "dualmdp.load",
+    "checkpoint": "running the same learn(..., checkpoint=) again",
+    "learner": "Learner.load",
+}
+FilePath = str | os.PathLike[str]
+
+
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike) or not Path(path).name:
+        raise InputError(f"{show(path)} is not the path of a file")
+    return Path(path)
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is whole and on the disk."""
+    target = as_path(path).resolve()
+    draft = target.with_name(f".{target.name}.tmp")
+    try:
+        with open(draft, "wb") as file:
+            with suppress(FileNotFoundError):
+                draft.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    except OSError as error:
+        raise InputError(
+            f"{os.fspath(path)} could not be written ({error.strerror or error}); "
+            "any earlier version of it is unchanged"
+        ) from None
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write(path: FilePath, kind: str, state: State) -> None:
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def stow(value: np.ndarray[Any, Any] | np.generic) -> Any:
+            if isinstance(value, np.generic):
+                return value.item()
+            name = f"{len(archive.namelist())}.npy"
+            with archive.open(name, "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, value, allow_pickle=False)
+            return {"array": name}
+
+        document = {"format": f"dualmdp {kind}", "version": VERSION, "state": state}
+        archive.writestr("dualmdp.json", json.dumps(document, default=stow))
+
+
+@contextmanager
+def reading(path: FilePath, kind: str) -> Iterator[State]:
+    """The stored state, to be made sense of within the block."""
+    name = os.fspath(as_path(path))
+    with blaming(name, kind):
+        with zipfile.ZipFile(name) as archive:
+            if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()):
+                raise ValueError("it is compressed")
+
+            def fetch(value: dict[str, Any]) -> Any:
+                if value.keys() != {"array"}:
+                    return value
+                with archive.open(value["array"]) as member:
+                    array = np.lib.format.read_array(member, allow_pickle=False)
+                    member.read()  # Reaching the end is what checks the checksum.
+                return array
+
+            document = json.loads(archive.read("dualmdp.json"), object_hook=fetch)
+        found = document["format"].removeprefix("dualmdp ")
+        if found != kind:
+            raise InputError(f"{name} is a {found}, not a {kind}; open it by {_OPENED_BY[found]}")
+        if document["version"] > VERSION:
+            raise InputError(
+                f"{name} was written by a newer version of dualmdp; upgrade to open it"
+            )
+        yield document["state"]
+
+
+@contextmanager
+def blaming(path: FilePath, kind: str) -> Iterator[None]:
+    """Put what goes wrong in making sense of a file down to the file."""
+    name = os.fspath(path)
+    try:
+        yield
+    except InputError:
+        raise
+    except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
+        raise InputError(f"{name} could not be read ({error.strerror})") from None
+    except Exception as error:
+        raise InputError(
+            f"{name} is cut short, damaged or not a dualmdp {kind} ({error}); it was left as it is"
+        ) from error

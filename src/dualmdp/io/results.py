@@ -1,0 +1,68 @@
+"""A result in a stored file."""
+
+from dataclasses import asdict
+from typing import TypeVar
+
+import numpy as np
+
+from dualmdp.core.arrays import sparse
+from dualmdp.core.findings import Findings
+from dualmdp.core.solution import Certificate, Round, Status
+from dualmdp.core.state import checked
+from dualmdp.core.views import ByPair, Policy, Value
+from dualmdp.io import archive, labels
+
+Kind = TypeVar("Kind", bound=Findings)
+_PLAIN = "calls", "repeats", "seed", "start_value", "discount", "minimize"
+
+
+def save(found: Findings, path: archive.FilePath) -> None:
+    policy, number = found.policy.matrix, found.space.state_index.__getitem__
+    state = {name: getattr(found, name) for name in _PLAIN} | {
+        "space": labels.encode_space(found.space),
+        "policy": {"first": policy.indptr, "pair": policy.indices, "probability": policy.data},
+        "value": found.value.array,
+        "occupancy": found.occupancy.array,
+        "losses": found.losses.array,
+        "certificate": found.certificate and asdict(found.certificate),
+        "status": found.status,
+        "history": [asdict(past) for past in found.history],
+        "unknown": list(map(number, found.unknown)),
+        "open_states": found.open_states and list(map(number, found.open_states)),
+        "reward_range": found.reward_range,
+        "notes": found.notes,
+    }
+    archive.write(path, "result", state)
+
+
+def load(kind: type[Kind], path: archive.FilePath) -> Kind:
+    with archive.reading(path, "result") as state:
+        space, policy = labels.decode_space(state["space"]), state["policy"]
+        size, certificate, open_states = (
+            len(space.states),
+            state["certificate"],
+            state["open_states"],
+        )
+        first = checked(policy["first"], np.int64, (size + 1,))
+        matrix = sparse(first, policy["pair"], policy["probability"], space.pairs)
+        matrix.check_format()
+        if certificate:
+            interval = tuple(certificate["value_interval"])
+            certificate = Certificate(**certificate | {"value_interval": interval})
+        return kind(
+            policy=Policy(space, matrix),
+            value=Value(space, state["value"].reshape(size)),
+            occupancy=ByPair(space, state["occupancy"].reshape(space.pairs).copy),
+            losses=ByPair(space, state["losses"].reshape(space.pairs).copy),
+            certificate=certificate,
+            status=Status(state["status"]),
+            history=tuple(Round(**past) for past in state["history"]),
+            unknown=space.states_at(np.array(state["unknown"], int)),
+            open_states=None
+            if open_states is None
+            else space.states_at(np.array(open_states, int)),
+            reward_range=state["reward_range"] and tuple(state["reward_range"]),
+            notes=tuple(state["notes"]),
+            space=space,
+            **{name: state[name] for name in _PLAIN},
+        )

@@ -1,0 +1,60 @@
+"""Cuts a round into blocks and has them answered, in this process."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from dualmdp.core.transitions import Plan, Requests
+from dualmdp.sampling.source import Answers, Source
+
+BLOCK_SECONDS = 0.05
+LONGEST_BLOCK = 1.0
+"""A block that was sized for quick calls and meets slow ones stops after this many seconds."""
+
+Waiting = Callable[[], AbstractContextManager[None]]
+"""Marks the stretches in which Ctrl-C may take effect."""
+
+
+class Dispatcher:
+    """Answers blocks one after another.
+
+    Attributes
+    ----------
+    repeats : int
+        Calls that were made again after a fault.
+    """
+
+    def __init__(self, source: Source, time_limit: float | None) -> None:
+        self._source = source
+        self._deadline = time.monotonic() + (time_limit or float("inf"))
+        smallest, self._largest = source.block_sizes
+        # Under a time limit no result repeats, so even batches may be cut to fit.
+        self._size = self._smallest = 1 if time_limit else smallest
+        self._pace = float("inf")
+        self.repeats = 0
+
+    def answers(
+        self, plan: Plan, begin: int, end: int, waiting: Waiting
+    ) -> Iterator[tuple[Requests, Answers]]:
+        """The plan's calls from `begin` to `end`, in order, for as long as there is time."""
+        while begin < end and (seconds := self._seconds()) > 0:
+            requests = plan.block(begin, min(begin + self._size, end))
+            arguments, began = self._source.prepare(requests), time.monotonic()
+            with waiting():
+                answers = self._source.call(*arguments, seconds)
+            self._measure(answers.count, time.monotonic() - began)
+            yield requests, answers
+            begin += answers.count
+
+    def close(self) -> None:
+        """Stop whatever is still at work."""
+
+    def _seconds(self) -> float:
+        """How long the next block may take. The very first is made whatever the time."""
+        left = min(self._deadline - time.monotonic(), LONGEST_BLOCK)
+        return max(left, 1e-9) if self._pace == float("inf") else left
+
+    def _measure(self, calls: int, seconds: float) -> None:
+        self._pace = seconds / max(calls, 1) + 1e-12
+        fits = min(int(BLOCK_SECONDS / self._pace), max(self._size, 4 * calls), self._largest)
+        self._size = max(fits, self._smallest)

@@ -1,0 +1,193 @@
+"""Has blocks answered by an executor, and hands them on in order."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+
+from dualmdp.core.errors import InputError, SimulatorError
+from dualmdp.core.transitions import Plan, Requests
+from dualmdp.sampling import remote
+from dualmdp.sampling.dispatch import Dispatcher, Waiting
+from dualmdp.sampling.source import Answers, Source
+
+_LEAST_TASK_SECONDS = 0.003
+_MOST_DEATHS = 50
+
+
+@dataclass
+class _Task:
+    begin: int
+    end: int
+    future: "Future[Any] | None" = None
+    answers: Answers | None = None
+    with_simulator: bool = False
+
+
+class Workers(Dispatcher):
+    """Runs on the user's `executor`, or on a pool of its own that it renews when a worker dies."""
+
+    def __init__(
+        self, source: Source, time_limit: float | None, workers: int, executor: Executor | None
+    ) -> None:
+        super().__init__(source, time_limit)
+        self._workers, self._owned = workers, executor is None
+        self._executor = self._new_pool() if executor is None else executor
+        self._key = uuid.uuid4().hex
+        self._tasks: list[_Task] = []
+        self._deaths = 0
+
+    def answers(
+        self, plan: Plan, begin: int, end: int, waiting: Waiting
+    ) -> Iterator[tuple[Requests, Answers]]:
+        tasks, slots = self._tasks, self._slots()
+        tasks.clear()
+        # Deaths since `suspect` calls were last all answered. After two, those go one at a time.
+        strikes, suspect, blamed = 0, 0, -1
+        while begin < end:
+            if begin >= suspect:
+                strikes = 0
+            self._submit(plan, begin, end, slots if strikes < 2 else 0)
+            running = [task.future for task in tasks if task.future]
+            if not running:
+                return
+            with waiting():
+                wait(running, 1.0, FIRST_COMPLETED)
+            death = self._collect()
+            while tasks and tasks[0].answers:
+                task = tasks.pop(0)
+                assert task.answers
+                yield plan.block(task.begin, task.end), task.answers
+                begin = task.end
+            if death:
+                self._deaths += 1
+                if (strikes >= 2 and begin == blamed) or self._deaths > _MOST_DEATHS:
+                    where = self._source.where(plan.block(begin, tasks[0].end), 0)
+                    raise SimulatorError(f"workers died again and again, last {where}") from death
+                blamed = begin if strikes >= 2 else -1
+                strikes, suspect = strikes + 1, max(suspect, tasks[-1].end)
+                self._recover()
+
+    def close(self) -> None:
+        for task in self._tasks:
+            if task.future and not self._owned:
+                task.future.cancel()
+        if self._owned:
+            self._executor.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
+
+    def _submit(self, plan: Plan, begin: int, end: int, slots: int) -> None:
+        """Keep two tasks for each slot under way or, with no slots, one as small as can be."""
+        tasks, seconds = self._tasks, self._seconds()
+        if not slots and not tasks:
+            tasks.append(_Task(begin, min(begin + self._smallest, end)))
+        elif not slots and tasks[0].end - begin > self._smallest:
+            tasks.insert(1, _Task(begin + self._smallest, tasks[0].end))
+            tasks[0].end = begin + self._smallest
+        cut = tasks[-1].end if tasks else begin
+        unanswered = sum(task.answers is None for task in tasks)
+        while cut < end and unanswered < 2 * slots and len(tasks) < 32 * slots:
+            # Tasks shrink towards the end of a round, so that all workers finish together.
+            share = max((end - cut) // (2 * slots), int(_LEAST_TASK_SECONDS / self._pace))
+            size = max(min(self._size, share), self._smallest)
+            tasks.append(_Task(cut, min(cut + size, end)))
+            cut, unanswered = tasks[-1].end, unanswered + 1
+        for task in tasks if slots else tasks[:1]:
+            if seconds > 0 and not (task.future or task.answers):
+                arguments = *self._source.prepare(plan.block(task.begin, task.end)), seconds
+                task.future = self._send(arguments, task.with_simulator)
+
+    def _send(self, arguments: tuple[Any, ...], with_simulator: bool) -> "Future[Any]":
+        job: tuple[Any, ...] = remote.timed, self._source.call, arguments
+        if not isinstance(self._executor, ThreadPoolExecutor):
+            simulator = self._simulator
+            job = (
+                remote.answer,
+                self._key,
+                simulator if with_simulator else None,
+                _pickled(arguments),
+            )
+        try:
+            return self._executor.submit(*job)
+        except Exception as error:
+            if not self._owned:
+                raise SimulatorError(
+                    f"the executor takes no more work: {error!r}. With workers=N, "
+                    "a worker that dies is replaced"
+                ) from error
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            return failed
+
+    def _collect(self) -> BaseException | None:
+        """Take in what has finished. Gives the error of a task whose worker died, if any did."""
+        death = None
+        for task in list(self._tasks):
+            if not (task.future and task.future.done()):
+                continue
+            future, task.future = task.future, None
+            try:
+                returned = future.result()
+            except InputError:
+                raise
+            except Exception as error:
+                death, self.repeats = error, self.repeats + task.end - task.begin
+                continue
+            task.with_simulator = returned is None
+            if returned is None:
+                continue
+            answers, seconds = (
+                cloudpickle.loads(returned) if isinstance(returned, bytes) else returned
+            )
+            self._measure(answers.count, seconds)
+            task.answers, stop = answers, task.begin + answers.count
+            if answers.failure is None and stop < task.end:
+                self._share_out(task, stop)
+        return death
+
+    def _share_out(self, task: _Task, stop: int) -> None:
+        """Make new tasks of the calls that `task` had no time for."""
+        size = max(self._size, (task.end - stop) // 64)
+        rest = [_Task(cut, min(cut + size, task.end)) for cut in range(stop, task.end, size)]
+        after = self._tasks.index(task) + 1
+        self._tasks[after:after], task.end = rest, stop
+
+    def _recover(self) -> None:
+        if self._owned:
+            self.close()
+            self._collect()
+            self._executor = self._new_pool()
+
+    def _slots(self) -> int:
+        """How many tasks can run at once. Executors have no public way to say."""
+        if self._workers > 1:
+            return self._workers
+        if client := getattr(self._executor, "_client", None):
+            return max(int(sum(client.nthreads().values())), 1)
+        return getattr(self._executor, "_max_workers", None) or os.cpu_count() or 1
+
+    def _new_pool(self) -> Executor:
+        from loky import ProcessPoolExecutor
+
+        pool: Executor = ProcessPoolExecutor(
+            self._workers, initializer=remote.start_worker, initargs=(os.getpid(),)
+        )
+        return pool
+
+    @cached_property
+    def _simulator(self) -> bytes:
+        return _pickled(self._source.call)
+
+
+def _pickled(value: Any) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(value))
+    except Exception as error:
+        raise InputError(
+            f"the step or its labels cannot be sent to a worker ({error}); open files, locks and "
+            "connections inside the step, or pass executor=ThreadPoolExecutor(n)"
+        ) from None

@@ -1,0 +1,209 @@
+import contextlib
+import resource
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import dualmdp as dm
+from tests.helpers import same_result, shop
+from tests.test_indexed import SPACES, batched
+
+OPTIONS = {"discount": 0.9, "budget": 5000, "seed": 0}
+
+
+def breaking(every, failure=KeyboardInterrupt, **spaces):
+    """The shop, with a step that fails once after `every` calls."""
+    inner = shop().step
+
+    def step(state, action, rng):
+        if inner.calls == every:
+            inner.calls += 1
+            raise failure
+        return inner(state, action, rng)
+
+    given = {"states": 6, "actions": lambda s: 6 - s, "reward_range": (-6, 20)}
+    return dm.Simulator(step, **(given | spaces))
+
+
+@pytest.mark.parametrize(
+    "spaces, mode",
+    [
+        ({}, {}),
+        ({}, {"guarantee": None}),
+        ({}, {"guarantee": "rigorous"}),
+        ({}, {"tolerance": 15, "budget": None}),
+        ({}, {"method": "streaming"}),
+        ({}, {"method": "spd"}),
+        ({"states": None, "start": 0}, {}),
+    ],
+    ids=str,
+)
+def test_a_run_broken_many_times_ends_as_an_unbroken_one(spaces, mode, tmp_path):
+    options, rng = OPTIONS | mode, np.random.default_rng(0)
+    whole, result, runs = dm.learn(shop(**spaces), **options), None, 0
+    while result is None or result.status == "interrupted":
+        every, failure = (
+            rng.integers(40, 40 + 100 * runs + 30),
+            [KeyboardInterrupt, OSError][runs % 2],
+        )
+        with contextlib.suppress(dm.SimulatorError):
+            result = dm.learn(
+                breaking(every, failure, **spaces), checkpoint=tmp_path / "c", **options
+            )
+        runs += 1
+    assert runs > 3 and same_result(result, whole) and result.history == whole.history
+    again = shop(**spaces)
+    assert same_result(dm.learn(again, checkpoint=tmp_path / "c", **options), whole)
+    assert again.step.calls <= 32
+
+
+SCRIPT = """import sys, time, dualmdp as dm
+def step(stock, order, rng):
+    time.sleep(float(sys.argv[1]))
+    sold = min(stock + order, rng.poisson(2))
+    return stock + order - sold, 4.0 * sold - order - 0.2 * stock
+sim = dm.Simulator(step, states=range(6), actions=lambda s: range(6 - s), reward_range=(-6, 20))
+dm.learn(sim, discount=0.9, budget=300, seed=0)
+print(flush=True)
+dm.learn(sim, discount=0.9, tolerance=1.5, seed=0, checkpoint="c").save("r")
+"""
+
+
+def test_a_process_killed_at_random_moments(tmp_path):
+    rng, kills = np.random.default_rng(0), 0
+    while kills < 5:
+        command = [sys.executable, "-c", SCRIPT, "0.0001"]
+        with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as run:
+            run.stdout.readline()
+            time.sleep(rng.uniform(0, 0.4))
+            run.kill()
+        kills += 1
+    assert (tmp_path / "c").exists() and not (tmp_path / "r").exists()
+    subprocess.run([sys.executable, "-c", SCRIPT, "0"], cwd=tmp_path, check=True)
+    assert same_result(
+        dm.load(tmp_path / "r"), dm.learn(shop(), discount=0.9, tolerance=1.5, seed=0)
+    )
+
+
+def test_a_long_round_is_saved_on_the_way(tmp_path, monkeypatch):
+    clock, sizes = iter(range(0, 10**9, 61)), []
+    monkeypatch.setattr(
+        "dualmdp.driver.checkpoint.time", type("", (), {"monotonic": clock.__next__})
+    )
+    monkeypatch.setattr("dualmdp.sampling.plain.PlainSource.block_sizes", (1, 5))
+    monkeypatch.setattr(
+        "dualmdp.io.archive.write", lambda p, k, state: sizes.append(state["run"]["told"])
+    )
+    dm.learn(shop(), discount=0.9, budget=200, checkpoint=tmp_path / "c")
+    assert np.diff(sizes).max() <= 5 and sizes[-1] == 200
+
+
+def test_more_budget_or_a_tighter_tolerance_carries_on(tmp_path):
+    draws = []
+
+    def step(state, action, rng):
+        draws.append((action, rng.random()))
+        return 0, draws[-1][1] ** (1 + action / 50)
+
+    simulator = dm.Simulator(step, states=1, actions=2, reward_range=(0, 1))
+    options = {"discount": 0.5, "checkpoint": tmp_path / "c"}
+    first = dm.learn(simulator, budget=300, **options)
+    second = dm.learn(simulator, budget=1000, **options)
+    third = dm.learn(simulator, tolerance=0.001, **options)
+    assert (second.calls, second.seed, third.status) == (1000, first.seed, "certified")
+    assert third.history[: len(second.history)] == second.history
+    assert len(set(draws)) == third.calls == len(draws) - second.repeats - third.repeats
+
+
+def test_a_batched_step_resumes(tmp_path):
+    simulator, options = (
+        dm.Simulator.batched(batched, **SPACES),
+        OPTIONS | {"checkpoint": tmp_path / "c"},
+    )
+    assert same_result(dm.learn(simulator, **options), dm.learn(simulator, **options))
+    with pytest.raises(dm.InputError, match="step has changed"):
+        dm.learn(dm.Simulator.batched(lambda s, a, rng: (s, 1.0 * a), **SPACES), **options)
+
+
+def test_a_step_with_its_own_randomness_resumes(tmp_path):
+    own = np.random.default_rng(0)
+    simulator = dm.Simulator(lambda s, a, rng: (0, own.random()), states=1, actions=2)
+    dm.learn(simulator, discount=0.5, budget=100, checkpoint=tmp_path / "c")
+    assert dm.learn(simulator, discount=0.5, budget=200, checkpoint=tmp_path / "c").calls == 200
+
+
+def edited(stock, order, rng):
+    sold = min(stock + order, rng.poisson(2))
+    return stock + order - sold, 4.0 * sold - order - 0.21 * stock
+
+
+@pytest.mark.parametrize(
+    "simulator, options, message",
+    [
+        (shop(), {"discount": 0.8}, "discount was 0.9, and is now 0.8"),
+        (shop(), {"seed": 1}, "seed was 0"),
+        (shop(), {"start": 1}, "start was"),
+        (shop(), {"noise": "independent"}, "noise was"),
+        (shop(reward_range=(-6, 21)), {}, "reward_range was"),
+        (
+            shop(actions=lambda s: range(6 - s - (s == 2))),
+            {},
+            r"state 2 with the actions \[0, 1, 2, 3\]",
+        ),
+        (
+            dm.Simulator(edited, states=6, actions=lambda s: 6 - s, reward_range=(-6, 20)),
+            {},
+            "step has changed",
+        ),
+    ],
+)
+def test_another_runs_checkpoint_is_refused_and_kept(simulator, options, message, tmp_path):
+    dm.learn(shop(), checkpoint=tmp_path / "c", **OPTIONS)
+    before = (tmp_path / "c").read_bytes()
+    with pytest.raises(dm.InputError, match=message) as caught:
+        dm.learn(simulator, checkpoint=tmp_path / "c", **(OPTIONS | options | {"budget": 9000}))
+    assert (tmp_path / "c").read_bytes() == before and caught.value.result is None
+
+
+def test_damage_is_refused_or_makes_no_difference(tmp_path):
+    path, rng = tmp_path / "c", np.random.default_rng(0)
+    whole = dm.learn(shop(), checkpoint=path, **OPTIONS)
+    good, refused = path.read_bytes(), 0
+    for trial in range(150):
+        damaged = bytearray(good[: rng.integers(len(good)) * bool(trial)] if trial < 30 else good)
+        if trial >= 30:
+            damaged[rng.integers(len(good))] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        try:
+            assert same_result(dm.learn(shop(), checkpoint=path, **OPTIONS), whole)
+        except dm.InputError as error:
+            refused += 1
+            assert str(path) in str(error) and path.read_bytes() == damaged
+    assert refused > 120
+
+
+def test_a_full_disk_leaves_the_last_file_whole(tmp_path):
+    path = tmp_path / "c"
+    dm.learn(shop(), checkpoint=path, **OPTIONS)
+    good, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(good) // 2, limits[1]))
+    try:
+        with pytest.raises(dm.InputError, match="could not be written") as caught:
+            dm.learn(shop(), checkpoint=path, **(OPTIONS | {"budget": 9000}))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == good and list(tmp_path.iterdir()) == [path]
+    assert caught.value.result.calls > 5000
+
+
+def test_what_cannot_be_stored_is_refused_before_any_call(tmp_path):
+    odd = shop(actions=[object()])
+    with pytest.raises(dm.InputError, match="cannot be stored"):
+        dm.learn(odd, checkpoint=tmp_path / "c", **OPTIONS)
+    simulator = shop()
+    with pytest.raises(dm.InputError, match="could not be written"):
+        dm.learn(simulator, checkpoint=tmp_path / "no" / "c", **OPTIONS)
+    assert odd.step.calls == simulator.step.calls == 0 and not list(tmp_path.iterdir())

@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+
+import dualmdp as dm
+from tests.helpers import same_result, shop, true_regret
+
+SHOP = {
+    "states": 6,
+    "actions": lambda s: 6 - s,
+    "reward_range": (-6, 20),
+    "discount": 0.9,
+    "seed": 0,
+}
+
+
+def answer(learner, requests, step=None):
+    step = step or shop().step
+    for request in requests:
+        learner.tell(request.id, *step(request.state, request.action, request.rng))
+
+
+@pytest.mark.parametrize("stop", [{"budget": 3000}, {"tolerance": 10}])
+def test_one_request_at_a_time_is_learn(stop):
+    learner = dm.Learner(**SHOP, **stop)
+    while requests := learner.ask(1):
+        answer(learner, requests)
+    result, expected = learner.result(), dm.learn(shop(), discount=0.9, seed=0, **stop)
+    assert same_result(result, expected) and result.status == expected.status
+
+
+def test_the_order_of_answers_makes_no_difference():
+    results = []
+    for seed in range(2):
+        learner = dm.Learner(**SHOP)
+        for _ in range(4):
+            answer(learner, np.random.default_rng(seed).permutation(learner.ask(700)))
+        results.append(learner.result())
+    assert results[0].policy == results[1].policy and results[0].status == "running"
+    assert results[0].certificate.regret == pytest.approx(results[1].certificate.regret)
+
+
+def test_a_result_before_any_outcome():
+    learner = dm.Learner(**SHOP)
+    assert len(learner.ask(5000)) == 5000
+    result = learner.result()
+    assert (result.status, result.unknown, len(result.policy)) == (
+        "insufficient_data",
+        tuple(range(6)),
+        0,
+    )
+
+
+def test_lost_requests_hold_back_the_certificate_but_not_the_policy():
+    learner, rng = dm.Learner(**SHOP), np.random.default_rng(0)
+    for _ in range(20):
+        answer(learner, [request for request in learner.ask(1000) if rng.random() < 0.8])
+    before = learner.result()
+    losses = dm.learn(shop(), discount=0.9, seed=0).losses
+    assert max(losses[pair] for pair in before.policy.items()) < 0.1 and "pending" in str(before)
+    answer(learner, learner.pending)
+    assert learner.result().certificate.regret < before.certificate.regret / 10
+
+
+@pytest.mark.parametrize("guarantee", ["asymptotic", "rigorous"])
+def test_honest_when_disasters_come_back_last_and_the_noise_is_not_ours(guarantee):
+    wrong = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        options = {
+            "reward_range": (-10, 1),
+            "guarantee": guarantee,
+            "tolerance": 0.05,
+            "seed": seed,
+        }
+        learner = dm.Learner(states=1, actions=["safe", "bold"], discount=0, **options)
+        for request in learner.ask(4000):
+            if request.action == "safe" or rng.random() > 0.1:
+                learner.tell(request.id, 0, 0.5 if request.action == "safe" else 1.0)
+        result = learner.result()
+        true = 0.5 if result.policy[0] == "safe" else -0.1
+        low, high = result.certificate.value_interval
+        wrong += 0.5 - true > result.certificate.regret or not low <= true <= high
+    assert wrong <= 1
+
+
+@pytest.mark.parametrize("guarantee", ["asymptotic", "rigorous"])
+def test_a_single_random_walk(guarantee):
+    problem, rng, site = dm.problems.taxi(5), np.random.default_rng(0), 0
+    moves = problem.model.actions
+    learner = dm.Learner(
+        states=5, actions=moves, discount=0.9, reward_range=(0, 2), guarantee=guarantee
+    )
+    for move in rng.choice(moves, 50_000).tolist():
+        after, fare = problem.simulator.step(site, move, rng)
+        learner.observe(site, move, after, fare)
+        site = after
+    result, best = learner.result(), dm.solve(problem.model, discount=0.9)
+    low, high = result.certificate.value_interval
+    assert true_regret(result.policy, problem) < 1e-6 and low < best.start_value < high < low + 6
+
+
+def test_observed_and_structured_draws_are_not_mixed():
+    learner = dm.Learner(states=1, actions=1, discount=0, seed=0)
+    answer(learner, learner.ask(1024), lambda s, a, rng: (0, rng.random()))
+    for _ in range(1000):
+        learner.observe(0, 0, 0, 0.9)
+    assert learner.result().value[0] == pytest.approx(0.5, abs=1e-3)
+
+
+def test_a_saved_learner_goes_on_as_it_would_have(tmp_path):
+    learner = dm.Learner(**SHOP, minimize=True, start={0: 0.5, 1: 0.5}, terminal=[5], tolerance=0.1)
+    answer(learner, learner.ask(900)[3:-40])
+    learner.observe(0, 1, None, 2.0, True)
+    learner.result()
+    learner.save(tmp_path / "l")
+    both = learner, dm.Learner.load(tmp_path / "l")
+    assert same_result(*(each.result() for each in both))
+    for each in both:
+        answer(each, each.pending + each.ask(2000))
+    assert same_result(*(each.result() for each in both))
+
+
+def test_bad_outcomes_are_refused_and_change_nothing():
+    learner = dm.Learner(**SHOP)
+    first, second = learner.ask(2)
+    learner.tell(np.int64(first.id), np.int64(1), np.float32(2))
+    for call, message in [
+        (lambda: learner.tell(first.id, 0, 1.0), "already answered"),
+        (lambda: learner.tell(99, 0, 1.0), "not the id"),
+        (
+            lambda: learner.tell(second.id, 9, 1.0),
+            "state 0, action 1, the outcome has the next state 9",
+        ),
+        (lambda: learner.tell(second.id, 0, float("nan")), "reward nan"),
+        (lambda: learner.observe(5, 1, 0, 1.0), "no state 5, action 1"),
+        (lambda: learner.observe([0], 0, 0, 1.0), r"no state \[0\]"),
+        (lambda: learner.ask(-1), "n is -1"),
+        (lambda: dm.Learner(**SHOP, method="spd"), "'guided', 'uniform'"),
+    ]:
+        with pytest.raises(dm.InputError, match=message):
+            call()
+    assert learner.pending == [second] and learner.result().calls == 1
+
+
+def test_a_reward_out_of_range_ends_a_rigorous_certificate():
+    learner = dm.Learner(**SHOP, guarantee="rigorous")
+    with pytest.raises(dm.InputError, match="outside reward_range"):
+        learner.observe(0, 0, 0, 99.0)
+    assert learner.result().certificate is None

@@ -1,0 +1,200 @@
+import json
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import psutil
+import pytest
+
+import dualmdp as dm
+from tests.helpers import same_result, shop
+from tests.test_indexed import SPACES, batched, plain
+
+OPTIONS = {"discount": 0.9, "budget": 6000, "seed": 3}
+
+
+@pytest.fixture(scope="module")
+def client():
+    from distributed import Client, LocalCluster
+
+    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def processes():
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
+        yield executor
+
+
+CASES = {
+    "listed": (shop, {}),
+    "discovered": (lambda: shop(states=None, start=0), {}),
+    "tolerance": (shop, {"tolerance": 8, "budget": None}),
+    "rigorous": (shop, {"guarantee": "rigorous"}),
+    "streaming": (shop, {"method": "streaming"}),
+    "spd": (shop, {"method": "spd"}),
+    "model": (lambda: dm.problems.taxi(5).model.simulator(), {}),
+    "compiled": (lambda: dm.Simulator.compiled(plain, **SPACES), {}),
+    "batched": (lambda: dm.Simulator.batched(batched, **SPACES), {"budget": 200_000}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_any_executor_gives_the_serial_result(case, processes, client):
+    simulator, options = CASES[case][0](), OPTIONS | CASES[case][1]
+    serial = dm.learn(simulator, **options)
+    with ThreadPoolExecutor(3) as threads:
+        for executor in (threads, processes, client.get_executor(pure=False)):
+            result = dm.learn(simulator, executor=executor, **options)
+            assert same_result(result, serial) and result.history == serial.history
+
+
+def test_workers_give_the_serial_result_and_load_the_step_once_each(tmp_path):
+    def arrive():
+        with open(tmp_path / "loads", "a") as file:
+            file.write(f"{os.getpid()}\n")
+        return shop().step
+
+    class Travelling:
+        def __call__(self, state, action, rng):
+            raise AssertionError("the step must run in a worker")
+
+        def __reduce__(self):
+            return arrive, ()
+
+    simulator = dm.Simulator(Travelling(), states=6, actions=lambda s: 6 - s, reward_range=(-6, 20))
+    assert same_result(dm.learn(simulator, workers=3, **OPTIONS), dm.learn(shop(), **OPTIONS))
+    loads = (tmp_path / "loads").read_text().split()
+    assert len(loads) == len(set(loads)) <= 3
+    assert not any(psutil.pid_exists(int(pid)) for pid in loads)
+
+
+def sabotaged(sabotage):
+    inner = shop().step
+
+    def step(state, action, rng):
+        if (state, action) == (2, 1):
+            sabotage()
+        return inner(state, action, rng)
+
+    return dm.Simulator(step, states=6, actions=lambda s: 6 - s, reward_range=(-6, 20))
+
+
+def dying_once(marker):
+    def sabotage():
+        if not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    return sabotaged(sabotage)
+
+
+def test_a_dead_workers_calls_are_made_again(tmp_path):
+    result = dm.learn(dying_once(tmp_path / "died"), workers=2, **OPTIONS)
+    assert same_result(result, dm.learn(shop(), **OPTIONS)) and result.repeats > 0
+
+
+def test_dask_survives_a_dead_worker(tmp_path, client):
+    result = dm.learn(
+        dying_once(tmp_path / "died"), executor=client.get_executor(pure=False), **OPTIONS
+    )
+    assert same_result(result, dm.learn(shop(), **OPTIONS)) and (tmp_path / "died").exists()
+
+
+def test_a_call_that_always_kills_its_worker_is_named():
+    with pytest.raises(dm.SimulatorError, match=r"died again.*state 2, action 1") as caught:
+        dm.learn(sabotaged(lambda: os._exit(1)), workers=2, **OPTIONS)
+    assert caught.value.result.calls == 12
+
+
+def test_an_executor_that_breaks_keeps_the_work_so_far(tmp_path):
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with pool, pytest.raises(dm.SimulatorError, match="takes no more work") as caught:
+        dm.learn(dying_once(tmp_path / "died"), executor=pool, **OPTIONS)
+    assert caught.value.result.calls > 0
+
+
+class Awkward(Exception):
+    def __init__(self, first, second):
+        super().__init__(f"{first} and {second}")
+
+
+@pytest.mark.parametrize("error", [KeyError("gone"), Awkward("gone", "lost")])
+def test_an_exception_in_a_worker_names_its_state_and_action(error, processes):
+    kind, arguments = type(error), str(error.args[0]).split(" and ")
+
+    def sabotage():
+        raise kind(*arguments)
+
+    with pytest.raises(dm.SimulatorError, match=r"gone.*state 2, action 1") as caught:
+        dm.learn(sabotaged(sabotage), executor=processes, **OPTIONS)
+    assert "sabotage" in caught.value.__cause__.__notes__[0] and caught.value.result.calls == 13
+
+
+def test_blocks_that_run_out_of_time_are_finished_by_others(monkeypatch):
+    serial = dm.learn(shop(), **OPTIONS)
+    monkeypatch.setattr("dualmdp.sampling.dispatch.LONGEST_BLOCK", 2e-5)
+    with ThreadPoolExecutor(2) as threads:
+        assert same_result(dm.learn(shop(), executor=threads, **OPTIONS), serial)
+    assert same_result(dm.learn(shop(), **OPTIONS), serial)
+
+
+def test_a_time_limit_holds_on_an_executor():
+    simulator = dm.Simulator(lambda s, a, rng: (0, time.sleep(0.02) or 1), states=1, actions=1)
+    with ThreadPoolExecutor(2) as threads:
+        assert 2 <= dm.learn(simulator, discount=0.5, time_limit=0.2, executor=threads).calls <= 30
+
+
+def test_bad_arguments(processes):
+    lock = threading.Lock()
+    with pytest.raises(dm.InputError, match="cannot be sent to a worker"):
+        dm.learn(sabotaged(lock.locked), executor=processes, **OPTIONS)
+    for options in ({"workers": 0}, {"workers": 10**6}, {"executor": "dask"}):
+        with pytest.raises(dm.InputError, match=f"{next(iter(options))} is"):
+            dm.learn(shop(), **options, **OPTIONS)
+
+
+SLOW = """import os, time, dualmdp as dm
+def step(state, action, rng):
+    open(f"{os.getpid()}.pid", "a").write("x")
+    time.sleep(0.01)
+    return 0, rng.random()
+sim = dm.Simulator(step, states=1, actions=2)
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_no_process_is_left_behind(number, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW)
+    command = [sys.executable, "-m", "dualmdp", "learn", "slow.py:sim", "--discount", "0.5"]
+    options = {"cwd": tmp_path, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(
+        [*command, "--workers", "2", "--json"], start_new_session=True, **options
+    ) as run:
+        while sum(file.stat().st_size > 20 for file in tmp_path.glob("*.pid")) < 2:
+            assert run.poll() is None
+            time.sleep(0.05)
+        children = psutil.Process(run.pid).children(recursive=True)
+        (os.killpg if number == signal.SIGINT else os.kill)(run.pid, number)
+        out, err = run.communicate(timeout=60)
+    alive = psutil.wait_procs(children, timeout=2)[1]
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
+    if number == signal.SIGINT:
+        assert (run.returncode, json.loads(out)["status"], err) == (130, "interrupted", b"")
+
+
+def test_the_command_line_reaches_a_scheduler(client, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW.replace('open(f"', f'open(f"{tmp_path}/'))
+    command = [sys.executable, "-m", "dualmdp", "learn", "slow.py:sim", "--discount", "0.5"]
+    command += ["--budget", "40", "--json", "--scheduler", client.scheduler.address]
+    assert json.loads(subprocess.check_output(command, cwd=tmp_path))["calls"] == 40
+    assert {int(file.stem) for file in tmp_path.glob("*.pid")} <= set(
+        client.run(os.getpid).values()
+    )
