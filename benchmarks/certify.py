@@ -16,6 +16,8 @@ from benchmarks.ordinary import HELD_OUT, ORDINARY
 from benchmarks.shared import in_parallel, print_table
 from benchmarks.yardstick import geometric_mean
 
+# Uniform sampling would take hours on "claims".
+NAMES = [name for name in ORDINARY if name != "claims"]
 KLB_TS = {"easy": (0.5, 8_901), "hard": (0.7, 1_242_801)}
 
 
@@ -32,22 +34,22 @@ def calls_per_pair(name, uniform):
         can_end, simulator = simulator.can_end, truth.problem.model.simulator()
         simulator.can_end = can_end
     options |= {"tolerance": 0.01 * truth.unit, "budget": 10**11}
-    seeds = range(1 if truth.pairs > 2000 else 4)
+    seeds = range(1 if truth.pairs > 2000 else 2 if uniform else 4)
     return np.mean([truth.learn(simulator, seed=s, **options).calls for s in seeds]) / truth.pairs
 
 
 def one_percent():
     found = np.reshape(
-        in_parallel(calls_per_pair, [(n, u) for n in ORDINARY for u in (0, 1)]), (-1, 2)
+        in_parallel(calls_per_pair, [(n, u) for n in NAMES for u in (0, 1)]), (-1, 2)
     )
-    ratios = dict(zip(ORDINARY, found[:, 1] / found[:, 0], strict=True))
-    easy = [name for name in ORDINARY if yardstick(name).plug_in(256, 12) < TOO_EASY]
+    ratios = dict(zip(NAMES, found[:, 1] / found[:, 0], strict=True))
+    easy = [name for name in NAMES if yardstick(name).plug_in(256, 12) < TOO_EASY]
     rows = [
         [name + "*" * (name in HELD_OUT), f"{ours:,.0f}", f"{uniform:,.0f}", f"{ratios[name]:.0f}"]
-        for name, (ours, uniform) in zip(ORDINARY, found, strict=True)
+        for name, (ours, uniform) in zip(NAMES, found, strict=True)
     ]
-    groups = {"all": ORDINARY, "held out (*)": HELD_OUT}
-    groups[f"without the easy {' and '.join(easy)}"] = ORDINARY.keys() - easy
+    groups = {"all": NAMES, "held out (*)": HELD_OUT}
+    groups[f"without the easy {' and '.join(easy)}"] = set(NAMES) - set(easy)
     for title, names in groups.items():
         rows.append(
             [f"geometric mean, {title}", "", "", f"{geometric_mean(map(ratios.get, names)):.0f}"]

@@ -17,7 +17,7 @@ def tuned_regret(yardstick, sweeps, seeds):
     regrets = np.zeros(len(schedules))
     for seed in range(seeds):
         pairs = np.tile(np.arange(mdp.pairs), sweeps)
-        after, reward = table.draw(pairs, np.random.default_rng(seed).random(len(pairs)))
+        after, reward, _ = table.draw(pairs, np.random.default_rng(seed).random(len(pairs)))
         for number, rates in enumerate(schedules):
             q = _learn(mdp.first_pair, after, reward, rates, discount)
             policy = deterministic(first_largest(q, mdp.first_pair), mdp.pairs)

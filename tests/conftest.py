@@ -10,4 +10,4 @@ def cases():
     folder = os.environ.get("DUALMDP_CASES")
     if not folder:
         pytest.skip("DUALMDP_CASES is not set")
-    return Path(folder)
+    return Path(folder).resolve()

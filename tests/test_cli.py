@@ -119,6 +119,65 @@ def test_bad_input_exits_with_2_and_one_message(run, line, message):
     assert (code, out) == (2, "") and err.startswith("error: ") and message in err
 
 
+TABLE = "From;Action;To;p;Gain;fuel\n01;rest;01;1;0;0\n01;work;01;0,5;2;1\n01;work;end;0,5;2;1\n"
+
+
+def test_a_table_with_a_constraint_a_stored_result_and_its_report(run, tmp_path):
+    (tmp_path / "m.csv").write_text(TABLE)
+    line = "solve m.csv --discount 0.5 --columns reward=gain --start 01"
+    code, _, err = run(line)
+    assert code == 2 and "--dead-ends terminal" in err
+    line += " --terminal end"
+    document = json.loads(run(f"{line} --constraint fuel=1 --json --out r.dmdp")[1])
+    assert document["constraints"]["fuel"]["shadow_price"] == pytest.approx(2)
+    assert set(document["states"][0]["probabilities"]) == {"rest", "work"}
+    assert run("report r.dmdp")[0] == 0 and "Budgets" in (tmp_path / "r.html").read_text("utf-8")
+    again = run(f"{line} --policy r.dmdp --json".replace("solve", "evaluate"))[1]
+    assert json.loads(again)["start_value"] == pytest.approx(2)
+    code, _, err = run(f"{line} --constraint fuel=-1")
+    assert code == 4 and "least that can be reached is 0" in err
+    assert (
+        "overwritten" in run(f"{line} --out m.csv")[2] and (tmp_path / "m.csv").read_text() == TABLE
+    )
+    learned = run(f"{line} --constraint fuel=1 --json".replace("solve", "learn"))[1]
+    assert 0.9 < json.loads(learned)["constraints"]["fuel"]["use"] < 1
+
+
+def test_a_log_and_its_policy_file(run, tmp_path):
+    (tmp_path / "l.csv").write_text("state,action,cost,next_state\n" + "1,0,2,1\n1,1,1,1\n" * 50)
+    line = (
+        "--log l.csv --discount 0.5 --reward-range 0 3 --actions 0 --actions 1 --actions 2 --json"
+    )
+    document = json.loads(run(f"learn {line} --out p.csv --report p.html")[1])
+    assert (document["states"][0]["action"], document["coverage"]["gain"]) == (1, pytest.approx(1))
+    assert json.loads(run(f"evaluate {line} --policy p.csv")[1])["start_value"] == pytest.approx(2)
+
+
+def test_sweep(run, tmp_path):
+    document = json.loads(
+        run("sweep forest --vary fire=0.1,0.9 --json --plot s.png --out s.csv")[1]
+    )
+    assert document["changes"] == [
+        {"state": 1, "before": "wait", "after": "cut", "between": [0.1, 0.9]}
+    ]
+    assert (tmp_path / "s.png").exists() and (tmp_path / "s.csv").read_text("utf-8-sig").startswith(
+        "fire,"
+    )
+    assert "changes from 'cut' to 'wait'" in run("sweep forest --discount 0.1,0.9")[1]
+
+
+def test_outside_cases(run, cases):
+    for name, answer in json.loads((cases / "models/answers.json").read_text()).items():
+        out = run(f"solve {cases}/models/{name}.csv --discount {answer['discount']} --json")[1]
+        values = {str(row["state"]): row["value"] for row in json.loads(out)["states"]}
+        assert values == pytest.approx(answer["value"], abs=1e-7 * max(map(abs, values.values())))
+    assert "'idoutcome'" in run(f"solve {cases}/refuse/stacked_models.csv --discount 0.9")[2]
+    assert run(f"learn --log {cases}/logs/rust_bus.csv --discount 0.99")[0] == 0
+    line = f"learn --log {cases}/logs/tictactoe.csv.gz --discount 0.9 --json"
+    unknown = [json.loads(run(line + more)[1])["unknown"] for more in ("", " --dead-ends terminal")]
+    assert list(map(len, unknown)) == [870, 0]
+
+
 def test_reproduce(run, tmp_path):
     assert run("reproduce --calls 1e4 --seeds 2 --out f")[0] == 0
     curves = json.loads((tmp_path / "f/reproduce.json").read_text())

@@ -211,7 +211,7 @@ def test_an_early_failure_lists_the_states_never_tried():
         ({"seed": -1}, "seed is -1"),
         ({"start": 9}, "start names 9"),
         ({"start": {0: 0.5}}, "sum to 0.5"),
-        ({"reward_range": (3, 1)}, "lowest reward must come first"),
+        ({"reward_range": (3, 1)}, "lowest must come first"),
         ({"reward_range": (0, np.inf)}, "finite"),
     ],
 )

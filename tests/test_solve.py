@@ -1,7 +1,3 @@
-import csv
-import json
-from collections import defaultdict
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -185,18 +181,3 @@ def test_occupancy_from_a_start():
 def test_bad_discount(discount):
     with pytest.raises(dm.InputError, match="discount"):
         solve(*SMALL, discount)
-
-
-def test_outside_models(cases):
-    for name, answer in json.loads((cases / "models/answers.json").read_text()).items():
-        table = defaultdict(lambda: defaultdict(list))
-        with open(cases / f"models/{name}.csv") as file:
-            for state, action, after, chance, reward in list(csv.reader(file))[1:]:
-                table[state][action].append((float(chance), after, float(reward)))
-        model = dm.Model.from_outcomes(
-            lambda s, a, table=table: table[s][a], states=list(table), actions=table.get
-        )
-        result = dm.solve(model, discount=answer["discount"])
-        size = max(map(abs, answer["value"].values()))
-        assert dict(result.value) == pytest.approx(answer["value"], abs=1e-7 * size), name
-        assert all(result.policy[s] in best for s, best in answer["optimal_actions"].items()), name

@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from dualmdp.api.evaluate import evaluate
     from dualmdp.api.learn import learn
     from dualmdp.api.learner import Learner, Request
+    from dualmdp.api.log import Log
     from dualmdp.api.model import Model
+    from dualmdp.api.read import from_gymnasium, read_log, read_model, read_policy
     from dualmdp.api.result import Result, load
     from dualmdp.api.simulator import Simulator
     from dualmdp.api.solve import solve
-    from dualmdp.core.errors import DualMDPError, InputError, SimulatorError
-    from dualmdp.core.solution import Certificate, Round, Status
+    from dualmdp.api.sweep import Sweep, sweep
+    from dualmdp.core.errors import DualMDPError, InfeasibleError, InputError, SimulatorError
+    from dualmdp.core.solution import Certificate, Constraint, Coverage, Round, Status
     from dualmdp.core.views import Policy
     from dualmdp.sampling.trial import Diagnosis
 
@@ -29,22 +32,29 @@ _HOMES = {
     "api.evaluate": ["evaluate"],
     "api.learn": ["learn"],
     "api.learner": ["Learner", "Request"],
+    "api.log": ["Log"],
     "api.model": ["Model"],
+    "api.read": ["from_gymnasium", "read_log", "read_model", "read_policy"],
     "api.result": ["Result", "load"],
     "api.simulator": ["Simulator"],
     "api.solve": ["solve"],
-    "core.errors": ["DualMDPError", "InputError", "SimulatorError"],
-    "core.solution": ["Certificate", "Round", "Status"],
+    "api.sweep": ["Sweep", "sweep"],
+    "core.errors": ["DualMDPError", "InfeasibleError", "InputError", "SimulatorError"],
+    "core.solution": ["Certificate", "Constraint", "Coverage", "Round", "Status"],
     "core.views": ["Policy"],
     "sampling.trial": ["Diagnosis"],
 }
 
 __all__ = [
     "Certificate",
+    "Constraint",
+    "Coverage",
     "Diagnosis",
     "DualMDPError",
+    "InfeasibleError",
     "InputError",
     "Learner",
+    "Log",
     "Model",
     "Policy",
     "Request",
@@ -53,14 +63,20 @@ __all__ = [
     "Simulator",
     "SimulatorError",
     "Status",
+    "Sweep",
     "action_gap",
     "check",
     "duality_gap",
     "evaluate",
+    "from_gymnasium",
     "learn",
     "load",
     "problems",
+    "read_log",
+    "read_model",
+    "read_policy",
     "solve",
+    "sweep",
 ]
 
 

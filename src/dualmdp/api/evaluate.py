@@ -4,6 +4,7 @@ from concurrent.futures import Executor
 from typing import Any
 
 from dualmdp.api.learn import sample
+from dualmdp.api.log import Log
 from dualmdp.api.model import Model
 from dualmdp.api.result import Result
 from dualmdp.api.simulator import Simulator
@@ -19,7 +20,7 @@ from dualmdp.planning.optimum import optimise, value_with_bound
 
 def evaluate(
     policy: Any,
-    problem: Model | Simulator,
+    problem: Model | Simulator | Log,
     *,
     discount: float,
     budget: int | None = None,
@@ -42,7 +43,7 @@ def evaluate(
     ----------
     policy : Policy, mapping or callable
         Gives an action for each state, or a mapping from actions to probabilities.
-    problem : Model or Simulator
+    problem : Model, Simulator or Log
         On a model the answer is exact, and `tolerance` is its accuracy, as in `solve`. On a
         simulator the other parameters are those of `learn`: with a tolerance, sampling stops
         once the policy's regret is certified to be within it, which a poor policy never is.
@@ -58,8 +59,10 @@ def evaluate(
         return _on_model(
             policy, problem, problem._goal(discount, start), checks.tolerance(tolerance)
         )
-    if not isinstance(problem, Simulator):
-        raise InputError(f"evaluate takes a policy and a Model or a Simulator, not {show(problem)}")
+    if not isinstance(problem, Simulator | Log):
+        raise InputError(
+            f"evaluate takes a policy and a Model, a Simulator or a Log, not {show(problem)}"
+        )
     if policy is None:
         raise InputError("policy is None; give a mapping or a function from a state to an action")
     checked = settings(

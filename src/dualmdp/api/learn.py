@@ -1,18 +1,18 @@
 """Learning from a simulator."""
 
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from functools import partial
 from concurrent.futures import Executor
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import numpy as np
-
+from dualmdp.api.log import Log
+from dualmdp.api.notes import run_notes
 from dualmdp.api.result import Result
 from dualmdp.api.simulator import Simulator
 from dualmdp.core import checks
 from dualmdp.core.errors import DualMDPError, InputError, show
-from dualmdp.core.goal import signed_range
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Outcome, Status
 from dualmdp.driver.assembly import method_for, noise_for
@@ -20,8 +20,9 @@ from dualmdp.driver.checkpoint import Checkpoint
 from dualmdp.driver.interrupts import Interrupts
 from dualmdp.driver.loop import drive
 from dualmdp.driver.run import Run
-from dualmdp.driver.settings import COUNTING_METHODS, Settings, settings
+from dualmdp.driver.settings import Settings, settings
 from dualmdp.io.archive import FilePath
+from dualmdp.methods.guided import Guided
 from dualmdp.report.progress import Update, progress_bar
 from dualmdp.sampling.bits import Noise
 from dualmdp.sampling.dispatch import Dispatcher
@@ -31,7 +32,7 @@ _MOST_PROCESSES = 512
 
 
 def learn(
-    simulator: Simulator,
+    simulator: Simulator | Log,
     *,
     discount: float,
     budget: int | None = None,
@@ -43,6 +44,8 @@ def learn(
     noise: str = "structured",
     reward_range: tuple[float, float] | None = None,
     start: Any = None,
+    constraints: dict[str, float] | None = None,
+    side_cost_ranges: dict[str, tuple[float, float]] | None = None,
     seed: int | None = None,
     workers: int = 1,
     executor: Executor | None = None,
@@ -53,7 +56,9 @@ def learn(
 
     Parameters
     ----------
-    simulator : Simulator
+    simulator : Simulator or Log
+        From a log, the policy keeps to the logged behaviour wherever it cannot be shown better.
+        Then the options that concern sampling do not apply.
     discount : float
         At least 0 and below 1.
     budget : int, optional
@@ -74,8 +79,11 @@ def learn(
         with the dual radius as their paper prints it. The last three give no certificate.
     noise : {"structured", "independent"}
         Structured noise gives each call the same distribution, with far less error in the mean.
-    reward_range, start : optional
+    reward_range, side_cost_ranges, start : optional
         Override the simulator's.
+    constraints : mapping, optional
+        From the name of a side cost to a cap on its expected discounted total from `start`. The
+        policy keeps to them all with the stated confidence, or the status is "insufficient_data".
     seed : int, optional
         The same seed gives the same result. Without one, ``result.seed`` has the one drawn.
     workers : int
@@ -105,13 +113,13 @@ def learn(
     >>> result.status, result.policy[2]
     (<Status.CERTIFIED: 'certified'>, 'wait')
     """
-    if not isinstance(simulator, Simulator):
+    if not isinstance(simulator, Simulator | Log):
         raise InputError(
-            f"learn takes a Simulator, not {show(simulator)}; wrap a step function in Simulator(), "
+            f"learn takes a Simulator or a Log, not {show(simulator)}; wrap a step function in Simulator(), "
             "take a ready problem's .simulator, or call solve on a Model"
         )
     checked = settings(
-        simulator._goal(discount, start, reward_range),
+        simulator._goal(discount, start, reward_range, constraints, side_cost_ranges),
         method=method,
         guarantee=guarantee,
         noise=noise,
@@ -125,7 +133,7 @@ def learn(
 
 
 def sample(
-    simulator: Simulator,
+    simulator: Simulator | Log,
     checked: Settings,
     progress: bool | None,
     workers: int = 1,
@@ -133,8 +141,19 @@ def sample(
     path: FilePath | None = None,
     policy: Any = None,
     noise: Callable[[int], Noise] | None = None,
+    finished: Callable[[Run], None] | None = None,
 ) -> Result:
     """Run to the end: to learn or, given a `policy`, to evaluate it."""
+    if isinstance(simulator, Log):
+        sampling = {"budget": checked.budget, "time_limit": checked.time_limit, "checkpoint": path}
+        sampling |= {
+            "executor": executor,
+            "workers": workers != 1,
+            "method": checked.method != "guided",
+        }
+        for name in (name for name, given in sampling.items() if given):
+            raise InputError(f"{name} concerns sampling, and a log is used whole; leave it out")
+        return simulator._study(checked if checked.seed_given else replace(checked, seed=0), policy)
     checkpoint = Checkpoint(path)
     checked = checkpoint.seeded(checked)
     noise = noise or partial(noise_for, checked, simulator._structured)
@@ -156,7 +175,43 @@ def sample(
             raise
         if not run.told:
             raise KeyboardInterrupt
+        if finished:
+            finished(run)
         return result_of(run, status, dispatcher.repeats + checkpoint.repeats)
+
+
+def learn_for_discounts(
+    simulator: Simulator,
+    discounts: list[float],
+    *,
+    start: Any = None,
+    reward_range: Any = None,
+    **options: Any,
+) -> list[Result]:
+    """A result for each discount from one set of samples, spread evenly so as to suit them all."""
+    for name in options.keys() & {"tolerance", "method", "guarantee", "confidence"}:
+        raise InputError(
+            f"a sweep over discounts shares its samples and gives no certificate; leave out {name}"
+        )
+    running = [
+        options.pop(name, usual)
+        for name, usual in (("progress", None), ("workers", 1), ("executor", None))
+    ]
+    options = {name: options.get(name) for name in ("budget", "time_limit", "seed")} | {
+        "noise": options.get("noise", "structured")
+    }
+    goal = simulator._goal(max(discounts), start, reward_range)
+    checked, runs = settings(goal, method="uniform", guarantee=None, **options), list[Run]()
+    whole = sample(simulator, checked, running[0], running[1], running[2], finished=runs.append)
+    method, results = runs[0].method, []
+    assert isinstance(method, Guided)
+    note = "There is no certificate: the same samples served every discount."
+    for discount in discounts:
+        outcome = Outcome(method.at_discount(discount), None, whole.status, whole.calls)
+        results.append(
+            Result.of(outcome, whole.space, replace(goal, discount=discount), whole.seed, [note])
+        )
+    return results
 
 
 def _dispatcher(
@@ -187,32 +242,5 @@ def result_of(
     run: Run, status: Status | None, repeats: int = 0, notes: Sequence[str] = ()
 ) -> Result:
     outcome, given = run.outcome(status), run.settings
-    notes = [*notes, *_notes(run, outcome)]
+    notes = [*notes, *run_notes(run, outcome)]
     return Result.of(outcome, run.space, given.goal, given.seed, notes, repeats)
-
-
-def _notes(run: Run, outcome: Outcome) -> list[str]:
-    goal, notes = run.settings.goal, []
-    if run.settings.method not in COUNTING_METHODS:
-        notes.append(
-            f"There is no certificate, because method {run.settings.method!r} keeps no counts."
-        )
-        if run.settings.method.startswith("spd"):
-            notes.append("Its values are the mean primal, which settles long after the policy.")
-    elif goal.reward_range is None:
-        notes.append(
-            "There is no certificate. To get one, give reward_range=(lowest, highest): "
-            "the limits of the number that step returns."
-        )
-    elif outcome.reward_range and len(goal.outside_range(np.array(outcome.reward_range))):
-        low, high = signed_range(outcome.reward_range, goal.minimize)
-        notes.append(
-            f"step returned numbers outside reward_range, so it was widened to ({low:.6g}, "
-            f"{high:.6g}). The certificate assumes that nothing lies beyond that."
-        )
-    if outcome.status == Status.BUDGET_EXHAUSTED:
-        limit = "budget" if run.calls >= run.budget else "time_limit"
-        notes.append(f"To reach the tolerance of {run.settings.tolerance:g}, raise {limit}.")
-        if run.settings.tolerance == 0:
-            notes.append("No amount of sampling separates two actions that are exactly tied.")
-    return notes

@@ -12,7 +12,8 @@ from dualmdp.core.arrays import Floats, Ints, Sparse
 from dualmdp.core.errors import InputError
 from dualmdp.core.goal import Goal, signed_range
 from dualmdp.core.tables import Rows, tabulate
-from dualmdp.io import arrays
+from dualmdp.io import arrays, export
+from dualmdp.io.archive import FilePath
 from dualmdp.sampling.atlas import Atlas
 from dualmdp.sampling.table import Table, TableSource
 
@@ -43,6 +44,7 @@ class Model:
         *,
         rewards: Any = None,
         costs: Any = None,
+        side_costs: Any = None,
         axes: str | None = None,
         states: Any = None,
         actions: Any = None,
@@ -57,6 +59,8 @@ class Model:
         rewards, costs : array
             Give one. Its shape is (states, actions), (states,) or that of `P`. A reward of
             ``-inf``, or a cost of ``+inf``, marks an action as unavailable.
+        side_costs : mapping, optional
+            From a name to an array of any of those shapes, for constraints.
         axes : {"asn", "san"}, optional
             ``P[action, state, next]`` as in pymdptoolbox, or ``P[state, action, next]`` as in
             QuantEcon. Needed only when there are as many actions as states.
@@ -64,7 +68,7 @@ class Model:
             Labels. The default is 0, 1, 2, ...
         """
         numbers, name = _objective(rewards, costs)
-        rows = arrays.rows_of_arrays(P, numbers, name, axes, states, actions)
+        rows = arrays.rows_of_arrays(P, numbers, name, side_costs, axes, states, actions)
         return cls(rows, name == "costs", start, terminal)
 
     @classmethod
@@ -76,6 +80,7 @@ class Model:
         *,
         rewards: Any = None,
         costs: Any = None,
+        side_costs: Any = None,
         states: Any = None,
         actions: Any = None,
         start: Any = None,
@@ -89,11 +94,15 @@ class Model:
         P : (pairs, states) sparse matrix or array
         rewards, costs : (pairs,) array
             Give one.
+        side_costs : mapping, optional
+            From a name to a (pairs,) array, for constraints.
         states, actions : sequence, optional
             Labels for the indices.
         """
         numbers, name = _objective(rewards, costs)
-        rows = arrays.rows_of_pairs(state_index, action_index, P, numbers, name, states, actions)
+        rows = arrays.rows_of_pairs(
+            state_index, action_index, P, numbers, name, side_costs, states, actions
+        )
         return cls(rows, name == "costs", start, terminal)
 
     @classmethod
@@ -109,8 +118,8 @@ class Model:
     ) -> "Model":
         """A model from a function that lists what can follow a state and an action.
 
-        ``outcomes(state, action)`` yields ``(probability, next_state, reward)``, with `done` as an
-        optional fourth item. The other parameters are those of `Simulator`.
+        ``outcomes(state, action)`` yields ``(probability, next_state, reward)``, perhaps followed
+        by `done` and a mapping of side costs. The other parameters are those of `Simulator`.
         """
         if states is None:
             raise InputError("states is None; a model needs them listed")
@@ -142,6 +151,14 @@ class Model:
             numbers,
         )
 
+    def to_csv(self, path: FilePath) -> None:
+        """Write the table that `read_model` reads. It does not hold `start`."""
+        export.write_csv(export.model_columns(self._tables, self.minimize), path)
+
+    def to_frame(self) -> Any:
+        """The same table as a pandas data frame."""
+        return export.frame(export.model_columns(self._tables, self.minimize))
+
     def simulator(self) -> Simulator:
         """A simulator that samples this model in compiled blocks, with its range of rewards."""
         space, outcomes = self._tables.space, self._tables.outcomes()
@@ -154,6 +171,7 @@ class Model:
             start=self.start,
             minimize=self.minimize,
             reward_range=signed_range(extremes, self.minimize),
+            side_cost_ranges={name: (x.min(), x.max()) for name, x in outcomes.side.items()},
             can_end=self._tables.mdp.ends,
         )
         simulator._make_source = partial(TableSource, table)

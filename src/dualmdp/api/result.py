@@ -5,6 +5,8 @@ from typing import Any
 
 from dualmdp.core.findings import Findings
 from dualmdp.io import export, results
+from dualmdp.io.archive import replacing
+from dualmdp.report import page
 from dualmdp.report.summary import summary
 
 
@@ -22,6 +24,8 @@ class Result(Findings):
     losses : mapping
         From ``(state, action)`` to what is lost by taking that action once and then following
         the policy. NaN for a pair never tried, and for methods that keep no model.
+    spent : mapping
+        From ``(state, action)`` to the calls or logged rows behind it.
     start_value : float
         The value averaged over ``start``.
     certificate : Certificate or None
@@ -42,6 +46,10 @@ class Result(Findings):
         States in which the certificate cannot yet rule out a better action.
     reward_range : (float, float) or None
         The range that the certificate used: the declared one, widened if a reward fell outside.
+    constraints : dict
+        By name, each with `limit`, `use`, `use_interval` and `shadow_price`.
+    coverage : Coverage or None
+        For a log: what it covers, the gain over its behaviour, and what to collect next.
     notes : tuple of str
         Advice, which the summary also prints.
     """
@@ -49,17 +57,39 @@ class Result(Findings):
     def __repr__(self) -> str:
         return self.summary()
 
+    def _repr_html_(self) -> str:
+        return page.in_notebook(self)
+
     def summary(self, rows: int = 10) -> str:
         """A few lines of text, with the policy in the first `rows` states."""
         return summary(self, rows)
 
     def to_csv(self, path: str | os.PathLike[str]) -> None:
         """Write each state's action, value, occupancy, runner-up and the loss from taking that."""
-        export.write_csv(self, path)
+        export.write_csv(export.columns(self), path)
+
+    def to_frame(self) -> Any:
+        """The same table as a pandas data frame."""
+        return export.frame(export.columns(self))
 
     def to_dict(self) -> dict[str, Any]:
         """The result in types that JSON can hold, as ``--json`` prints it."""
         return export.as_json(self)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """A Matplotlib figure of the policy, the value, the occupancy and the run.
+
+        With a path it is written there. Without, ``matplotlib.pyplot.show()`` shows it.
+        """
+        from dualmdp.report import plots
+
+        return plots.deliver(plots.draw_result, self, path)
+
+    def report(self, path: str | os.PathLike[str], *, title: str | None = None) -> None:
+        """Write one self-contained web page, for someone who will not read code."""
+        text = page.render(self, export.columns(self), title)
+        with replacing(path) as file:
+            file.write(text.encode("utf-8", "replace"))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Store the whole result, for `load`."""

@@ -7,8 +7,7 @@ from typing import Any
 
 from dualmdp.core import checks
 from dualmdp.core.errors import InputError, show
-from dualmdp.core.goal import Goal, signed_range
-from dualmdp.core.space import is_function
+from dualmdp.core.goal import Cap, Goal, signed_range
 from dualmdp.sampling import indexed
 from dualmdp.sampling.atlas import Atlas
 from dualmdp.sampling.bits import Noise
@@ -37,6 +36,9 @@ class Simulator:
         Read the number that `step` returns as a cost.
     reward_range : (float, float), optional
         The least and the most that this number can be. A certificate needs it.
+    side_cost_ranges : mapping, optional
+        The same for each side cost that is to be constrained. `step` returns side costs as a
+        fourth item, such as ``{"fuel": 2.0}``.
     can_end : bool
         False promises that no outcome, however rare, ends the run. Certificates then need not
         allow for one, which saves calls.
@@ -62,6 +64,7 @@ class Simulator:
         terminal: Any = None,
         minimize: bool = False,
         reward_range: tuple[float, float] | None = None,
+        side_cost_ranges: dict[str, tuple[float, float]] | None = None,
         can_end: bool = True,
         max_states: int = 100_000,
     ) -> None:
@@ -69,6 +72,7 @@ class Simulator:
         self.step, self.start = step, start
         self.minimize = checks.flag("minimize", minimize)
         self.reward_range = checks.reward_range(reward_range)
+        self.side_cost_ranges = checks.side_cost_ranges(side_cost_ranges)
         self.can_end = checks.flag("can_end", can_end)
         if terminal is not None and not can_end:
             raise InputError("can_end=False contradicts terminal; leave one of them out")
@@ -89,9 +93,7 @@ class Simulator:
         """
         simulator = cls(step, states=states, actions=actions, **options)
         indices = simulator._action_indices()
-        simulator._make_source = partial(
-            indexed.CompiledSource, indexed.compile_loop(step), indices
-        )
+        simulator._make_source = partial(indexed.CompiledSource, indexed.Loops(step), indices)
         return simulator
 
     @classmethod
@@ -118,8 +120,23 @@ class Simulator:
             raise InputError("a step on indices cannot discover states; give states=range(n)")
         return indexed.action_indices(self._atlas.space(), self._atlas.per_state)
 
-    def _goal(self, discount: Any, start: Any, reward_range: Any) -> Goal:
+    def _goal(
+        self,
+        discount: Any,
+        start: Any,
+        reward_range: Any,
+        constraints: Any = None,
+        side_cost_ranges: Any = None,
+    ) -> Goal:
         """The goal of one run. Its arguments override the simulator's."""
+        ranges, caps = self.side_cost_ranges | checks.side_cost_ranges(side_cost_ranges), []
+        for name, limit in checks.constraints(constraints).items():
+            if not ranges.get(name):
+                raise InputError(
+                    f"the constraint on {name!r} needs side_cost_ranges={{{name!r}: (lowest, highest)}}: "
+                    "without them, a cost that was never sampled could be of any size"
+                )
+            caps.append(Cap(name, limit, *ranges[name]))
         declared = checks.reward_range(reward_range) or self.reward_range
         return Goal(
             checks.discount(discount),
@@ -128,12 +145,15 @@ class Simulator:
             declared and signed_range(declared, self.minimize),
             self.can_end,
             self._atlas.discovering,
+            tuple(caps),
         )
 
     def _source(self, goal: Goal, noise: Callable[[int], Noise]) -> Source:
         """A source for one run. `noise` takes the number of pairs."""
         space = self._atlas.space(goal.start)
-        return self._make_source(space, noise(space.pairs), self.minimize)
+        source = self._make_source(space, noise(space.pairs), self.minimize)
+        source.watch(tuple(cap.name for cap in goal.caps))
+        return source
 
 
 def _check_signature(step: Any) -> None:

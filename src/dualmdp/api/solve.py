@@ -1,21 +1,30 @@
 """Exact solution of a known model."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from dualmdp.api.model import Model
 from dualmdp.api.result import Result
 from dualmdp.core import checks
 from dualmdp.core.arrays import Floats, Sparse
-from dualmdp.core.errors import InputError, show
+from dualmdp.core.errors import InfeasibleError, InputError, show
 from dualmdp.core.goal import Goal
-from dualmdp.core.solution import Certificate, Outcome, Solution, Status
+from dualmdp.core.solution import Certificate, Constraint, Outcome, Solution, Status
 from dualmdp.planning.chain import occupancy
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE, Optimum, optimise
+from dualmdp.planning.constrained import Planner
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE, Optimum, optimise, value_with_bound
 
 
 def solve(
-    model: Model, *, discount: float, tolerance: float | None = None, start: Any = None
+    model: Model,
+    *,
+    discount: float,
+    tolerance: float | None = None,
+    start: Any = None,
+    constraints: dict[str, float] | None = None,
 ) -> Result:
     """The optimal policy of a known model, with its value, its occupancy and a checked bound.
 
@@ -30,6 +39,14 @@ def solve(
         keeps the bound above the tolerance, the status is "budget_exhausted".
     start : state or mapping, optional
         Where the occupancy and `start_value` are measured from. The default is the model's.
+    constraints : mapping, optional
+        From the name of a side cost to a cap on its expected discounted total from `start`.
+        Regret is then from `start`, among the policies that keep to the caps.
+
+    Raises
+    ------
+    InfeasibleError
+        If no policy keeps to the caps. It says the least that can be reached.
 
     Examples
     --------
@@ -38,33 +55,116 @@ def solve(
     >>> result.value.array.round(3).tolist()
     [26.244, 29.484, 33.484]
     """
-    goal = require_model(model, "solve")._goal(discount, start)
-    tolerance = checks.tolerance(tolerance)
-    best = optimise(model._tables.mdp, goal.discount, tolerance)
-    return exact_result(model, goal, best.policy, best, best.error, tolerance)
+    return Solver().solve(model, discount, tolerance, start, constraints)
+
+
+class Solver:
+    """Solves one model after another, each from where the one before ended."""
+
+    def __init__(self) -> None:
+        self._guess: Floats | None = None
+        self._planned: tuple[Any, Planner] | None = None
+
+    def solve(
+        self, model: Any, discount: Any, tolerance: Any, start: Any, constraints: Any
+    ) -> Result:
+        goal = require_model(model, "solve")._goal(discount, start)
+        mdp, tolerance = model._tables.mdp, checks.tolerance(tolerance)
+        if limits := checks.constraints(constraints):
+            return self._within(model, goal, tolerance, limits)
+        fits = self._guess is not None and len(self._guess) == mdp.states
+        guess = self._guess * (np.diff(mdp.first_pair) > 0) / (1 - goal.discount) if fits else None
+        best = optimise(mdp, goal.discount, tolerance, guess)
+        self._guess = best.value * (1 - goal.discount)
+        return exact_result(model, goal, best.policy, best, best.error, tolerance)
+
+    def _within(
+        self, model: Model, goal: Goal, tolerance: float | None, limits: dict[str, float]
+    ) -> Result:
+        tables, caps = model._tables, np.array(list(limits.values()))
+        for name in limits.keys() - tables.side.keys():
+            raise InputError(
+                f"the model has no side cost {name!r}; it has {', '.join(map(repr, tables.side)) or 'none'}. "
+                "In a table, a side cost is a column with a number in every row"
+            )
+        start, costs = (
+            tables.space.distribution(goal.start),
+            np.array([tables.side[name] for name in limits]),
+        )
+        key = tables, goal.discount, goal.start, list(limits)
+        if not (
+            self._planned and self._planned[0][0] is tables and self._planned[0][1:] == key[1:]
+        ):
+            self._planned = key, Planner(tables.mdp, costs, goal.discount, start)
+        planner = self._planned[1]
+        plan = planner.solve(caps)
+        if not plan.feasible:
+            raise _infeasible(limits, planner.least, plan.use)
+        worth = value_with_bound(tables.mdp, plan.policy, goal.discount, 0.0)
+        regret = max(plan.ceiling - float(start @ worth.value), 0.0) + worth.error
+        priced = replace(tables.mdp, reward=tables.mdp.reward - plan.prices @ costs)
+        figures = zip(limits.items(), plan.use.tolist(), plan.prices.tolist(), strict=True)
+        return exact_result(
+            model,
+            goal,
+            plan.policy,
+            worth,
+            regret,
+            tolerance,
+            losses=partial(priced.losses, plan.priced.value, goal.discount),
+            constraints={
+                name: Constraint(cap, use, price, (use, use)) for (name, cap), use, price in figures
+            },
+        )
+
+
+def _infeasible(limits: dict[str, float], least: Floats, nearest: Floats) -> InfeasibleError:
+    reachable = dict(zip(limits, least.tolist(), strict=True))
+    alone = [name for name in limits if reachable[name] > limits[name]]
+    if alone:
+        problem = "; ".join(
+            f"no policy keeps {name!r} within {limits[name]:.10g}: the least that can be reached is {reachable[name]:.10g}"
+            for name in alone
+        )
+    else:
+        each, together = (
+            ", ".join(f"{name!r} {use:.10g}" for name, use in zip(limits, uses, strict=True))
+            for uses in (least, nearest)
+        )
+        problem = (
+            f"no policy keeps to all the limits at once; the nearest uses {together}. "
+            f"Taken alone, the least that can be reached is {each}"
+        )
+    error = InfeasibleError(problem)
+    error.least = reachable
+    return error
 
 
 def require_model(model: Any, verb: str) -> Model:
     if not isinstance(model, Model):
         raise InputError(
-            f"{verb} takes a Model, not {show(model)}; make one with Model.from_arrays, "
-            "take a ready problem's .model, or call learn on a Simulator"
+            f"{verb} takes a Model, not {show(model)}; make one with Model.from_arrays or "
+            "read_model, take a ready problem's .model, or call learn on a Simulator or a Log"
         )
     return model
 
 
 def exact_result(
-    model: Model, goal: Goal, policy: Sparse, worth: Optimum, regret: float, tolerance: float | None
+    model: Model,
+    goal: Goal,
+    policy: Sparse,
+    worth: Optimum,
+    regret: float,
+    tolerance: float | None,
+    **particulars: Any,
 ) -> Result:
     """The result for a policy whose value, and the error in that, are in `worth`."""
     space, mdp = model._tables.space, model._tables.mdp
     start: Floats = space.distribution(goal.start)
     value, error = float((start * worth.value).sum()), worth.error
+    particulars.setdefault("losses", partial(mdp.losses, worth.value, goal.discount))
     solution = Solution(
-        worth.value,
-        policy,
-        partial(occupancy, mdp, policy, goal.discount, start),
-        partial(mdp.losses, worth.value, goal.discount),
+        worth.value, policy, partial(occupancy, mdp, policy, goal.discount, start), **particulars
     )
     certificate = Certificate(regret, (value - error, value + error), 1.0, "exact")
     asked = RELATIVE_TOLERANCE * abs(worth.value).max() if tolerance is None else tolerance

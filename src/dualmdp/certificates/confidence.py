@@ -44,6 +44,10 @@ def reward_intervals(fit: Fit, risk: Floats) -> tuple[Floats, Floats]:
     In units of the range, a mean at distance g from the sample mean is ruled out when, for some
     stake λ, ``λg − ψ(λ)(variance + g²) ≥ log(2·stakes/risk)/n``, with ``ψ(λ) = −log(1 − λ) − λ``.
     """
+    if fit.parts:
+        # The weights depend on the data, so the sum has no confidence sequence of its own.
+        ends = [weight * np.array(reward_intervals(part, risk)) for weight, part in fit.parts]
+        return tuple(np.sum(ends, axis=0))
     low, high, calls = fit.limits.low, fit.limits.high, fit.estimate.calls
     width = (high - low) or 1.0
     variance = fit.counts.reward_variance() / width**2

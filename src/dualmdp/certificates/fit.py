@@ -15,6 +15,16 @@ from dualmdp.planning.chain import Chain
 from dualmdp.planning.estimated import solution_of
 
 
+def estimate_from(counts: Counts, goal: Goal) -> tuple[Limits, Estimate]:
+    tried = counts.calls > 0
+    lowest, highest = (extreme[tried] for extreme in counts.reward_extremes())
+    low, high = goal.reward_range or ((np.inf, -np.inf) if tried.any() else (0.0, 0.0))
+    limits = Limits.of(
+        lowest.min(initial=low), highest.max(initial=high), goal.discount, goal.can_end
+    )
+    return limits, counts.estimate(limits.untried)
+
+
 @dataclass(frozen=True)
 class Fit:
     """A policy and its value on the estimated model. `chosen` says it was picked on these data."""
@@ -26,6 +36,8 @@ class Fit:
     policy: Sparse
     value: Floats
     chosen: bool
+    parts: tuple[tuple[float, "Fit"], ...] = ()
+    """If the reward is a weighted sum of several that were counted apart, those."""
 
     @property
     def mdp(self) -> MDP:
@@ -52,8 +64,8 @@ class Fit:
         return advantage
 
     def solution(self) -> Solution:
-        discount, untried = self.goal.discount, self.estimate.calls == 0
-        return solution_of(self.mdp, self.policy, self.value, discount, self.start, untried)
+        discount, calls = self.goal.discount, self.estimate.calls
+        return solution_of(self.mdp, self.policy, self.value, discount, self.start, calls)
 
     def visits(self, start: Floats, accuracy: float = 1e-12) -> Floats:
         """Expected discounted visits to each state."""

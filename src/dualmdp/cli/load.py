@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
@@ -11,29 +12,45 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 import dualmdp as dm
 
 
-def problem(spec: str, assignments: Sequence[str]) -> Any:
-    """A ready problem by name, or the Simulator, Model or Problem that ``file.py:name`` gives."""
-    ready = [name for name in dm.problems.__all__ if name.islower()]
-    if spec.replace("-", "_") in ready:
+def is_table(spec: str) -> bool:
+    python = spec.endswith(".py") or ".py:" in spec
+    return (
+        not python
+        and spec.replace("-", "_") not in _ready()
+        and bool(Path(spec).suffix or Path(spec).exists())
+    )
+
+
+def builder(spec: str, assignments: dict[str, Any]) -> Callable[..., Any]:
+    """A function that gives a ready problem, or the one that ``file.py:name`` is or builds."""
+    if spec.replace("-", "_") in _ready():
         found = getattr(dm.problems, spec.replace("-", "_"))
     elif ".py" in spec:
         found = named_object(spec)
     else:
         raise dm.InputError(
-            f"{spec!r} is not a problem; give file.py:name, or one of {', '.join(ready)}"
+            f"{spec!r} is not a problem; give file.py:name, a table, or one of {', '.join(_ready())}"
         )
-    if callable(found):
-        found = _build(found, spec, assignments)
-    elif assignments:
-        raise dm.InputError(f"--set needs a function that builds the problem, and {spec} is none")
-    if not isinstance(found, dm.Simulator | dm.Model | dm.problems.Problem):
-        raise dm.InputError(f"{spec} gives a {type(found).__name__}, not a Simulator or a Model")
-    return found
+
+    def build(**more: Any) -> Any:
+        arguments = {name.replace("-", "_"): value for name, value in (assignments | more).items()}
+        if arguments and not callable(found):
+            raise dm.InputError(f"{spec} is not a function, so it takes no {next(iter(arguments))}")
+        built = _call(found, spec, arguments) if callable(found) else found
+        if not isinstance(built, dm.Simulator | dm.Model | dm.Log | dm.problems.Problem):
+            raise dm.InputError(
+                f"{spec} gives a {type(built).__name__}, not a Simulator or a Model"
+            )
+        return built
+
+    return build
+
+
+def _ready() -> list[str]:
+    return [name for name in dm.problems.__all__ if name.islower()]
 
 
 def named_object(spec: str) -> Any:
@@ -67,6 +84,8 @@ def _run(path: Path, shown: str) -> dict[str, Any]:
         assert specification and specification.loader
         sys.modules[name] = importlib.util.module_from_spec(specification)
         specification.loader.exec_module(sys.modules[name])
+        import cloudpickle
+
         # Workers on other machines do not have the file.
         cloudpickle.register_pickle_by_value(sys.modules[name])
     return vars(sys.modules[name])
@@ -111,13 +130,36 @@ def place(error: BaseException) -> str:
     return f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
 
 
-def _build(function: Callable[..., Any], spec: str, assignments: Sequence[str]) -> Any:
-    arguments = {}
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise dm.InputError(f"--set takes NAME=VALUE, not {assignment!r}")
-        arguments[name.replace("-", "_")] = literal(value)
+def label(text: str) -> Any:
+    """A table's label: a tuple if it reads as one, and otherwise text, which the table matches."""
+    return value if isinstance(value := literal(text), tuple) else text
+
+
+def assigned(option: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[str, Any]:
+    values = {}
+    for text in texts:
+        name, equals, value = text.partition("=")
+        if not equals or name in values:
+            raise dm.InputError(f"{option} takes NAME=VALUE, once for each name, not {text!r}")
+        values[name] = read(value)
+    return values
+
+
+def as_options(message: str) -> str:
+    """Advice that names Python keywords, put in the command line's terms."""
+    for pattern, option in (
+        (r"\b(dead_ends|episodes|decimal|method|guarantee)='(.+?)'", r"--\1 \2"),
+        (r"reward_range=\(lowest, highest\)", "--reward-range LO HI"),
+        (r"side_cost_ranges=\{'(.+?)': \(lowest, highest\)\}", r"--side-cost-range \1=LO,HI"),
+        (r"columns=\{'state.*?\}", "--columns state=stock --columns reward=margin"),
+        (r"\bsheet=", "--sheet"),
+        ("--dead_ends", "--dead-ends"),
+    ):
+        message = re.sub(pattern, option, message)
+    return message
+
+
+def _call(function: Callable[..., Any], spec: str, arguments: dict[str, Any]) -> Any:
     signature = inspect.signature(function)
     try:
         signature.bind(**arguments)

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,33 +12,30 @@ from typing import Any
 import typer
 
 import dualmdp as dm
+from dualmdp.cli.job import Done
+from dualmdp.cli.load import as_options
 
-BAD_INPUT, TOLERANCE_MISSED, INTERRUPTED = 2, 3, 130
+BAD_INPUT, TOLERANCE_MISSED, INFEASIBLE, INTERRUPTED = 2, 3, 4, 130
 _ROWS = 50
 
 
 @dataclass(frozen=True)
 class Output:
-    """Where a result goes. The file is checked first, so that a long run does not end in vain."""
+    """Where a result goes. Files are checked first, so that a long run does not end in vain."""
 
     file: Path | None
+    report: Path | None
     as_json: bool
+    inputs: Sequence[str | Path | None]
+    plot: Path | None = None
 
     def __post_init__(self) -> None:
-        if self.file is None:
-            return
-        if self.file.suffix.lower() not in (".csv", ".json", ".dmdp"):
-            raise dm.InputError(f"--out is {str(self.file)!r}; it must end in .csv, .json or .dmdp")
-        if not self.file.parent.is_dir():
-            raise dm.InputError(
-                f"--out names the folder {str(self.file.parent)!r}, which is missing"
-            )
-        target = self.file if self.file.exists() else self.file.parent
-        if self.file.is_dir() or not os.access(target, os.W_OK):
-            raise dm.InputError(f"--out is {str(self.file)!r}, which cannot be written")
+        self._check(self.file, ".csv", ".json", ".dmdp")
+        self._check(self.report, ".html", ".htm")
+        self._check(self.plot, ".png", ".svg", ".pdf")
 
-    def deliver(self, work: Callable[[], tuple["dm.Result", dict[str, Any]]]) -> None:
-        """Do the work, which gives a result and any further figures, then show it and exit."""
+    def deliver(self, work: Callable[[], Done]) -> None:
+        """Do the work, show its result, and exit."""
         try:
             with redirect_stdout(sys.stderr):  # A step's own prints must not spoil the JSON.
                 result, further = work()
@@ -47,33 +44,62 @@ class Output:
                 self._show(error.result, {})
             raise
         self._show(result, further)
-        codes = {dm.Status.BUDGET_EXHAUSTED: TOLERANCE_MISSED, dm.Status.INTERRUPTED: INTERRUPTED}
-        raise typer.Exit(codes.get(result.status, 0))
+        short = result.status in (dm.Status.BUDGET_EXHAUSTED, dm.Status.INSUFFICIENT_DATA)
+        stopped = result.status == dm.Status.INTERRUPTED
+        raise typer.Exit(INTERRUPTED if stopped else TOLERANCE_MISSED if short else 0)
+
+    def deliver_sweep(self, work: Callable[[], "dm.Sweep"]) -> None:
+        self._check(self.file, ".csv", ".json")
+        with redirect_stdout(sys.stderr):
+            sweep = work()
+        print(json.dumps(sweep.to_dict()) if self.as_json else sweep)
+        if self.file:
+            _write(sweep, self.file, {})
+        if self.plot:
+            sweep.plot(self.plot)
 
     def _show(self, result: "dm.Result", further: dict[str, Any]) -> None:
-        file = self.file
-        if file and file.exists() and result.status == dm.Status.INTERRUPTED:
-            # What a broken run found must not replace the file of one that went well.
-            file = file.with_suffix(f".partial{file.suffix}")
-
-        def document() -> str:
-            return json.dumps(result.to_dict() | further)
+        def spared(file: Path) -> Path:
+            """What a broken run found must not replace the file of one that went well."""
+            broken = file.exists() and result.status == dm.Status.INTERRUPTED
+            return file.with_suffix(f".partial{file.suffix}") if broken else file
 
         try:
-            if file:
-                if file.suffix.lower() == ".csv":
-                    result.to_csv(file)
-                elif file.suffix.lower() == ".dmdp":
-                    result.save(file)
-                else:
-                    file.write_text(document() + "\n", encoding="utf-8")
-                print(f"Wrote {file}", file=sys.stderr)
+            if self.file:
+                _write(result, spared(self.file), further)
+            if self.report:
+                result.report(page := spared(self.report))
+                print(f"Wrote {page}", file=sys.stderr)
         finally:
-            print(document() if self.as_json else _text(result, further))
+            print(
+                json.dumps(result.to_dict() | further) if self.as_json else _text(result, further)
+            )
+
+    def _check(self, file: Path | None, *endings: str) -> None:
+        if file is None:
+            return
+        if file.suffix.lower() not in endings:
+            raise dm.InputError(f"{file} must end in {', '.join(endings[:-1])} or {endings[-1]}")
+        if not file.parent.is_dir():
+            raise dm.InputError(f"{file} cannot be written: its folder is missing")
+        if file.is_dir() or not os.access(file.parent, os.W_OK):
+            raise dm.InputError(f"{file} cannot be written")
+        if any(given and Path(given).resolve() == file.resolve() for given in self.inputs):
+            raise dm.InputError(f"{file} is an input of this command, and would be overwritten")
+
+
+def _write(found: Any, file: Path, further: dict[str, Any]) -> None:
+    if file.suffix.lower() == ".csv":
+        found.to_csv(file)
+    elif file.suffix.lower() == ".dmdp":
+        found.save(file)
+    else:
+        file.write_text(json.dumps(found.to_dict() | further) + "\n", encoding="utf-8")
+    print(f"Wrote {file}", file=sys.stderr)
 
 
 def _text(result: "dm.Result", further: dict[str, Any]) -> str:
-    text = result.summary(_ROWS)
+    text = as_options(result.summary(_ROWS))
     if exact := further.get("exact"):
         text += (
             f"\n\nAgainst the exact model: the action is optimal in {exact['optimal_states']:,} of "

@@ -1,7 +1,7 @@
 """Checks on the arguments that several verbs share."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -62,15 +62,35 @@ def is_flag(value: Any) -> bool:
     return isinstance(value, Integral | np.bool_) and value in (0, 1)
 
 
-def reward_range(value: Any) -> tuple[float, float] | None:
+def reward_range(value: Any, name: str = "reward_range") -> tuple[float, float] | None:
     if value is None:
         return None
     if not isinstance(value, Collection) or isinstance(value, str) or len(value) != 2:
-        raise InputError(f"reward_range is {show(value)}; it must be a pair (lowest, highest)")
+        raise InputError(f"{name} is {show(value)}; it must be a pair (lowest, highest)")
     low, high = (
-        number("an end of reward_range", end, lambda x: abs(x) < LARGEST_REWARD, "a finite number")
+        number(f"an end of {name}", end, lambda x: abs(x) < LARGEST_REWARD, "a finite number")
         for end in value
     )
     if low > high:
-        raise InputError(f"reward_range is {show(value)}; the lowest reward must come first")
+        raise InputError(f"{name} is {show(value)}; the lowest must come first")
     return low, high
+
+
+def by_name(name: str, value: Any, example: str) -> dict[str, Any]:
+    if value is not None and not (
+        isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+    ):
+        raise InputError(f"{name} is {show(value)}; it must be like {example}")
+    return dict(value or {})
+
+
+def constraints(value: Any) -> dict[str, float]:
+    return {
+        name: number(f"the limit on {name!r}", limit, math.isfinite, "a finite number")
+        for name, limit in by_name("constraints", value, "{'fuel': 30}").items()
+    }
+
+
+def side_cost_ranges(value: Any) -> dict[str, Any]:
+    ranges = by_name("side_cost_ranges", value, "{'fuel': (0, 5)}")
+    return {name: reward_range(ends, f"the range of {name!r}") for name, ends in ranges.items()}

@@ -7,6 +7,7 @@ import numpy as np
 from dualmdp.core.arrays import Floats, Ints, offsets, sparse, with_room
 from dualmdp.core.errors import InputError
 from dualmdp.core.jit import kernel, vector_kernel
+from dualmdp.core.log import Tally
 from dualmdp.core.mdp import MDP
 from dualmdp.core.memory import spare_bytes
 from dualmdp.core.space import Space
@@ -64,6 +65,38 @@ class Counts:
         self._used = 0
         self._entry_of_state = np.zeros(0, np.int32)
         self._affordable = 1 << 26
+
+    @classmethod
+    def dealt(
+        cls,
+        space: Space,
+        groups: int,
+        pair: Ints,
+        after: Ints,
+        tally: Tally,
+        rng: np.random.Generator,
+    ) -> "Counts":
+        """Counts from the tallies of distinct transitions, as if dealt into groups at random."""
+        whole = tally.merged(pair, space.pairs)
+        visits = rng.multinomial(tally.count, np.full(groups, 1 / groups))
+        # A group's rewards are no longer known one by one, so their sum gets the right variance.
+        scatter = np.sqrt(visits * tally.variance[:, None]) * rng.standard_normal(visits.shape)
+        centre = tally.mean - whole.mean[pair] - scatter.sum(axis=1) / tally.count
+        members = sparse(np.arange(len(pair) + 1), pair, np.ones(len(pair)), space.pairs).T
+        record = whole.mean, whole.count * whole.variance, whole.lowest, whole.highest
+        counts, on = cls(space, groups, interleaved=True), after >= 0
+        counts.restore(
+            {
+                "calls": (members @ visits).astype(np.uint32),
+                "rewards": np.column_stack(
+                    [*record, members @ (scatter + visits * centre[:, None])]
+                ),
+                "pair": pair[on],
+                "next_state": after[on],
+                "visits": visits[on].astype(np.uint32),
+            }
+        )
+        return counts
 
     @property
     def calls(self) -> Ints:
@@ -161,6 +194,20 @@ class Counts:
 
     def copy(self) -> "Counts":
         return self._like(self.snapshot())
+
+    def plus(self, others: list[tuple[float, "Counts"]]) -> "Counts":
+        """The same transitions, with multiples of other counts' rewards on them added to these.
+
+        Sums come out exactly. Extremes and squares only bound the true ones.
+        """
+        total = self.copy()
+        rewards = total._rewards
+        for weight, other in others:
+            theirs = other.snapshot()["rewards"]
+            root = np.sqrt(rewards[:, _SQUARES]) + weight * np.sqrt(theirs[:, _SQUARES])
+            rewards += weight * theirs
+            rewards[:, _SQUARES] = root**2
+        return total
 
     def or_larger(self, other: "Counts") -> "Counts":
         """Each pair's counts from whichever of the two has more calls of it."""

@@ -28,6 +28,18 @@ class UnsoundError(InputError):
     """The samples break a promise that the certificate rests on, so the result has none."""
 
 
+class InfeasibleError(DualMDPError, ValueError):
+    """No policy of a known model keeps to the constraints.
+
+    Attributes
+    ----------
+    least : dict
+        The least use of each side cost that can be reached, taken alone.
+    """
+
+    least: dict[str, float]
+
+
 class SimulatorError(DualMDPError, RuntimeError):
     """The user's step raised the exception that is this one's ``__cause__``."""
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from dualmdp.core.goal import Goal, signed_range
-from dualmdp.core.solution import Certificate, Outcome, Round, Status
+from dualmdp.core.solution import Certificate, Constraint, Coverage, Outcome, Round, Status
 from dualmdp.core.space import Space
 from dualmdp.core.views import ByPair, Policy, Value
 
@@ -20,6 +21,7 @@ class Findings:
     value: Value
     occupancy: ByPair
     losses: ByPair
+    spent: ByPair
     certificate: Certificate | None
     status: Status
     calls: int
@@ -33,6 +35,8 @@ class Findings:
     discount: float
     minimize: bool
     notes: tuple[str, ...]
+    constraints: dict[str, Constraint]
+    coverage: Coverage | None
     space: Space
 
     @property
@@ -60,24 +64,33 @@ class Findings:
             certificate = replace(certificate, value_interval=interval)
         value = sign * solution.value + 0.0
         start = space.distribution(goal.start)
-        open_states = outcome.open_states
+        open_states, coverage = outcome.open_states, outcome.coverage
+        unadvised = (np.diff(solution.policy.indptr) == 0) & (np.diff(space.first_pair) > 0)
         return cls(
             policy=Policy(space, solution.policy),
             value=Value(space, value),
             occupancy=ByPair(space, solution.occupancy),
             losses=ByPair(space, solution.losses),
+            spent=ByPair(
+                space,
+                partial(np.zeros, space.pairs)
+                if solution.spent is None
+                else solution.spent.astype(float).copy,
+            ),
             certificate=certificate,
             status=outcome.status,
             calls=outcome.calls,
             repeats=repeats,
             seed=seed,
             history=tuple(replace(past, value=sign * past.value) for past in outcome.history),
-            unknown=space.states_at(np.flatnonzero(np.isnan(value))),
+            unknown=space.states_at(np.flatnonzero(unadvised)),
             open_states=None if open_states is None else space.states_at(open_states),
             reward_range=outcome.reward_range and signed_range(outcome.reward_range, goal.minimize),
             start_value=float(np.sum(start * value, where=start > 0)),
             discount=goal.discount,
             minimize=goal.minimize,
             notes=tuple(notes),
+            coverage=coverage and replace(coverage, logged_value=sign * coverage.logged_value),
+            constraints=solution.constraints,
             space=space,
         )

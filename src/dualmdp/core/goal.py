@@ -1,11 +1,20 @@
 """What is known of a problem before any sampling."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints
+
+
+class Cap(NamedTuple):
+    """A limit on a side cost's expected discounted total, and the range of one step's cost."""
+
+    name: str
+    limit: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -30,6 +39,11 @@ class Goal:
     reward_range: tuple[float, float] | None
     can_end: bool
     discovering: bool
+    caps: tuple[Cap, ...] = ()
+
+    def for_cap(self, cap: Cap) -> "Goal":
+        """The goal of making one side cost small."""
+        return replace(self, minimize=True, reward_range=(-cap.high, -cap.low), caps=())
 
     def outside_range(self, rewards: Floats) -> Ints:
         """The positions of rewards that break the declared range by more than rounding."""

@@ -62,6 +62,7 @@ class Outcomes:
     probability: Floats
     next_state: Ints
     reward: Floats
+    side: dict[str, Floats]
 
 
 def deterministic(choice: Ints, pairs: int) -> Sparse:
@@ -72,3 +73,11 @@ def deterministic(choice: Ints, pairs: int) -> Sparse:
     acts = choice >= 0
     chosen = choice[acts]
     return sparse(offsets(acts), chosen, np.ones(len(chosen)), pairs)
+
+
+def randomised(weight: Floats, first_pair: Ints) -> Sparse:
+    """The policy that takes each pair with probability `weight`. A lone action's is exactly 1."""
+    taken = weight > 0
+    starts = offsets(taken)[first_pair]
+    chances = np.where((np.diff(starts) == 1).repeat(np.diff(starts)), 1.0, weight[taken])
+    return sparse(starts, np.flatnonzero(taken), chances, len(weight))

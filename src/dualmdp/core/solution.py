@@ -1,11 +1,31 @@
 """What a solver or a method arrives at, before labels are put back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from dualmdp.core.arrays import Floats, Ints, Sparse
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """How a policy stands to one limit.
+
+    Attributes
+    ----------
+    limit, use : float
+        The cap on the side cost's expected discounted total from ``start``, and that total.
+    shadow_price : float
+        How much better the objective would be for each further unit of the limit.
+    use_interval : (float, float)
+        Holds the true use, with the run's confidence.
+    """
+
+    limit: float
+    use: float
+    shadow_price: float
+    use_interval: tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -22,12 +42,16 @@ class Solution:
         Computes the (pairs,) expected discounted visits, which many users never ask for.
     losses : callable
         Computes what is lost by taking each pair once before the policy, NaN where not known.
+    spent : (pairs,) array or None
+        The samples behind each pair.
     """
 
     value: Floats
     policy: Sparse
     occupancy: Callable[[], Floats]
     losses: Callable[[], Floats]
+    spent: Ints | None = None
+    constraints: dict[str, Constraint] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -84,6 +108,33 @@ class Round:
 
 
 @dataclass(frozen=True)
+class Coverage:
+    """What a log covers, and how a policy compares with the behaviour in it.
+
+    Attributes
+    ----------
+    rows, states_seen, pairs_seen : int
+        The transitions, and the states and pairs in which they start.
+    pairs_thin : int
+        The pairs seen too seldom to be trusted.
+    logged_value : float
+        The estimated value (or cost) of the logged behaviour from ``start``.
+    gain : float
+        By how much the policy is estimated to do better, less the luck that choosing it picked up.
+    collect_next : tuple of (state, action)
+        Where more data would help most. An action of None stands for any.
+    """
+
+    rows: int
+    states_seen: int
+    pairs_seen: int
+    pairs_thin: int
+    logged_value: float
+    gain: float
+    collect_next: tuple[tuple[Any, Any], ...]
+
+
+@dataclass(frozen=True)
 class Outcome:
     """All that a verb found, still in integers and with rewards to be maximised.
 
@@ -102,3 +153,4 @@ class Outcome:
     history: tuple[Round, ...] = ()
     open_states: Ints | None = None
     reward_range: tuple[float, float] | None = None
+    coverage: Coverage | None = None

@@ -213,7 +213,21 @@ def labels(given: Any, name: str) -> Sequence[Hashable]:
         raise InputError(f"{name} include {show(repeated)} more than once; list each one once")
     # The order of a set of strings changes from one process to the next, and a seed must repeat.
     unordered = isinstance(given, Set) and not hasattr(given, "mapping")
-    return sorted(listed, key=_order) if unordered else listed
+    return in_order(listed) if unordered else listed
+
+
+def texts_of(labels: Iterable[Hashable]) -> dict[str, Hashable]:
+    return {str(label): label for label in labels}
+
+
+def as_labels(typed: Iterable[Any], by_text: dict[str, Hashable]) -> list[Any]:
+    """Labels that a user typed, as a table has them: 7 for "7", and "7" for 7."""
+    return [by_text.get(str(label), label) for label in typed]
+
+
+def in_order(items: Iterable[Any]) -> list[Any]:
+    """Labels of any types, sorted."""
+    return sorted(items, key=_order)
 
 
 def _order(label: Any) -> tuple[int, Any]:
@@ -223,7 +237,7 @@ def _order(label: Any) -> tuple[int, Any]:
         return 1, [_order(part) for part in label]
     if isinstance(label, frozenset):
         return 2, sorted(map(_order, label))
-    return 3, repr(label)
+    return (3, label) if isinstance(label, str) else (4, repr(label))
 
 
 def is_function(value: Any) -> bool:

@@ -1,7 +1,7 @@
 """A known model, checked and brought into the one storage layout."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,10 @@ class Rows:
         Rewards or costs: one for each outcome if `by_outcome`, and otherwise one for each row.
     in_order : bool
         The rows are known to be distinct and sorted by state, and keep their order within it.
+    side : dict
+        Side costs by name, each shaped like `number`.
+    place_of : callable, optional
+        Says where in a file a state's and an action's rows are.
     """
 
     states: Sequence[Hashable]
@@ -39,27 +43,33 @@ class Rows:
     number: Floats
     by_outcome: bool
     in_order: bool = False
+    side: dict[str, Floats] = field(default_factory=dict)
+    place_of: Callable[[int, int], str] | None = None
 
     def describe(self, row: int) -> str:
         return describe_pair(self.states[self.state[row]], self.actions[self.action[row]])
 
+    def place(self, row: int) -> str:
+        return self.place_of(self.state[row], self.action[row]) if self.place_of else ""
+
     def describe_outcome(self, outcome: int) -> str:
-        return self.describe(int(self.first.searchsorted(outcome, side="right")) - 1)
+        row = int(self.first.searchsorted(outcome, side="right")) - 1
+        return self.describe(row) + self.place(row)
 
     def take(self, rows: Ints) -> "Rows":
         sizes = np.diff(self.first)[rows]
         first = offsets(sizes)
         kept = np.repeat(self.first[rows] - first[:-1], sizes) + np.arange(first[-1])
-        return Rows(
-            self.states,
-            self.actions,
-            self.state[rows],
-            self.action[rows],
-            first,
-            self.next_state[kept],
-            self.probability[kept],
-            self.number[kept if self.by_outcome else rows],
-            self.by_outcome,
+        numbered = kept if self.by_outcome else rows
+        return replace(
+            self,
+            state=self.state[rows],
+            action=self.action[rows],
+            first=first,
+            next_state=self.next_state[kept],
+            probability=self.probability[kept],
+            number=self.number[numbered],
+            side={name: costs[numbered] for name, costs in self.side.items()},
         )
 
 
@@ -70,13 +80,16 @@ class Tables:
     space: Space
     mdp: MDP
     detail: Outcomes | None
+    side: dict[str, Floats]
 
     def outcomes(self) -> Outcomes:
         if self.detail:
             return self.detail
         matrix = self.mdp.transitions
         first = matrix.indptr.astype(np.int64)
-        return Outcomes(first, matrix.data, matrix.indices, self.mdp.reward[owners(first)])
+        pair = owners(first)
+        side = {name: costs[pair] for name, costs in self.side.items()}
+        return Outcomes(first, matrix.data, matrix.indices, self.mdp.reward[pair], side)
 
 
 def tabulate(rows: Rows, minimize: bool, terminal: Any) -> Tables:
@@ -96,15 +109,20 @@ def tabulate(rows: Rows, minimize: bool, terminal: Any) -> Tables:
         raise InputError("the model has more than 2,147,483,647 transitions, which is the limit")
     probability = _probabilities(rows)
     _check_numbers(rows, "cost" if minimize else "reward")
+    for name, costs in rows.side.items():
+        _check_numbers(replace(rows, number=costs), f"side cost {name!r}")
     reward = -rows.number if minimize else rows.number.copy()
 
     first, next_state, detail = rows.first, rows.next_state, None
+    side = {name: costs.copy() for name, costs in rows.side.items()}
     if rows.by_outcome:
         possible = probability > 0
         probability, reward = probability[possible], reward[possible]
         next_state = next_state[possible]
         first = offsets(possible)[first]
-        detail = Outcomes(first, probability, next_state, reward)
+        side = {name: costs[possible] for name, costs in side.items()}
+        detail = Outcomes(first, probability, next_state, reward, side)
+        side = {name: by_group(np.add, probability * costs, first) for name, costs in side.items()}
         reward = by_group(np.add, probability * reward, first)
         goes_on = next_state != END
         first, next_state = offsets(goes_on)[first], next_state[goes_on]
@@ -115,7 +133,7 @@ def tabulate(rows: Rows, minimize: bool, terminal: Any) -> Tables:
         transitions.sum_duplicates()
     ends = bool(ends_at.any() or (detail and len(next_state) < len(detail.next_state)))
     space = Space(rows.states, rows.actions, offsets(sizes), rows.action.astype(np.int64))
-    return Tables(space, MDP(space.first_pair, transitions, reward, ends), detail)
+    return Tables(space, MDP(space.first_pair, transitions, reward, ends), detail, side)
 
 
 def _terminal_states(states: Sequence[Hashable], terminal: Any) -> Bools:
@@ -156,8 +174,8 @@ def _probabilities(rows: Rows) -> Floats:
     if len(wrong):
         others = f" ({len(wrong) - 1:,} more pairs are wrong too)" if len(wrong) > 1 else ""
         raise InputError(
-            f"probabilities of {rows.describe(wrong[0])} sum to {total[wrong[0]]:.6g}; "
-            f"they must sum to 1{others}"
+            f"probabilities of {rows.describe(wrong[0])} sum to {total[wrong[0]]:.6g}"
+            f"{rows.place(wrong[0])}; they must sum to 1{others}"
         )
     divisors = total.repeat(np.diff(rows.first))
     return np.divide(rows.probability, divisors, out=divisors)
@@ -170,8 +188,9 @@ def _check_numbers(rows: Rows, name: str) -> None:
     if not sound.all():
         position = int(sound.argmin())
         where = rows.describe_outcome(position) if rows.by_outcome else rows.describe(position)
-        barrier = "+inf" if name == "cost" else "-inf"
+        barrier = {"cost": "+inf", "reward": "-inf"}.get(name)
+        barring = f", or {barrier} to mark the action as unavailable" if barrier else ""
         raise InputError(
             f"the {name} of {where} is {rows.number[position]}; it must be a finite number below "
-            f"{LARGEST_REWARD:g} in size, or {barrier} to mark the action as unavailable"
+            f"{LARGEST_REWARD:g} in size{barring}"
         )

@@ -32,6 +32,8 @@ class Transitions:
     pair: Ints
     next_state: Ints
     reward: Floats
+    side: Floats | None = None
+    """(constraints, calls): the side costs, if the run has constraints."""
 
     def __len__(self) -> int:
         return len(self.pair)

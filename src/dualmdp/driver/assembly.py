@@ -10,6 +10,7 @@ from dualmdp.core.counts import Counts
 from dualmdp.core.space import Space
 from dualmdp.driver.settings import COUNTING_METHODS, Settings
 from dualmdp.methods.base import Method
+from dualmdp.methods.budgeted import WithinLimits
 from dualmdp.methods.guided import Design, Guided
 from dualmdp.methods.online import Online
 from dualmdp.methods.spd import StochasticPrimalDual
@@ -47,15 +48,19 @@ def method_for(
         uniform=settings.method == "uniform",
         doubling=noise.stratified,
         coupled=noise.shared and settings.guarantee != "rigorous",
-        for_bound=settings.tolerance is not None,
+        for_bound=settings.tolerance is not None or bool(goal.caps),
         calls_per_pair=budget / space.pairs if foreseen else None,
         seed=settings.seed,
     )
+    if goal.caps:
+        return WithinLimits(counts, goal, design)
     return Online(counts, goal, design) if settings.online else Guided(counts, goal, design, fixed)
 
 
 def certifier_for(settings: Settings) -> Callable[[Fit, int], Bound] | None:
     risk, exact = 1 - settings.confidence, settings.tolerance == 0
+    if settings.goal.caps:
+        risk /= len(settings.goal.caps) + 2
     if settings.guarantee == "rigorous":
         # Online, a pair has two samples, asked and observed, and either may be used.
         return Rigorous(risk / 2 if settings.online else risk, exact)

@@ -67,6 +67,7 @@ class Checkpoint:
         self._kind = {
             "states are discovered": run.settings.goal.discovering,
             "step": type(source).__name__,
+            "constraints": list(map(list, run.settings.goal.caps)),
         }
         self._batches = source.block_sizes[0] > 1
         rng, pairs = np.random.default_rng(0), run.space.pairs

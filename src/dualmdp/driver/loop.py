@@ -22,6 +22,7 @@ def drive(
 
     If an error is raised, the run and its checkpoint hold every outcome that came before it.
     """
+    surveying = run.told == 0
     try:
         while (plan := run.ask()) is not None:
             end = min(len(plan), run.position + run.budget - run.calls)
@@ -37,6 +38,8 @@ def drive(
                 checkpoint.save_if_due(run)
             if run.position < end:
                 break
+            if surveying and not run.surveying:
+                source.check_side_costs_seen()
         checkpoint.save(run)
         run.check_discovery_ended()
     except KeyboardInterrupt:

@@ -1,10 +1,11 @@
 """One run as a state machine: ask for a round, be told its outcomes, look, and stop or go on."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from typing import Any
 
 import numpy as np
 
-from dualmdp.certificates.fit import Bound
+from dualmdp.certificates.fit import Bound, Fit
 from dualmdp.core.errors import InputError, UnsoundError
 from dualmdp.core.mdp import END
 from dualmdp.core.solution import Certificate, Outcome, Round, Status
@@ -14,6 +15,7 @@ from dualmdp.core.transitions import Plan, Requests, Runs, Transitions
 from dualmdp.driver.assembly import certifier_for
 from dualmdp.driver.settings import Settings
 from dualmdp.methods.base import Method
+from dualmdp.methods.budgeted import WithinLimits
 from dualmdp.methods.guided import Guided
 from dualmdp.sampling.atlas import endless
 
@@ -93,6 +95,7 @@ class Run:
 
     def check_promises(self, block: Transitions) -> None:
         goal = self.settings.goal
+        self._check_side_costs(block)
         if not goal.can_end and block.next_state.min(initial=0) == END:
             self.sound = False
             pair = self.space.describe(block.pair[block.next_state.argmin()])
@@ -106,6 +109,19 @@ class Run:
                 f"{goal.describe_stray(block.reward[strays[0]])}; "
                 "a rigorous certificate rests on that range, so widen it"
             )
+
+    def _check_side_costs(self, block: Transitions) -> None:
+        for cap, costs in zip(
+            self.settings.goal.caps, block.side if block.side is not None else (), strict=False
+        ):
+            strays = self.settings.goal.for_cap(cap).outside_range(-costs)
+            if len(strays):
+                self.sound = False
+                raise UnsoundError(
+                    f"for {self.space.describe(block.pair[strays[0]])}, step returned {cap.name!r} "
+                    f"{costs[strays[0]]:.12g}, outside its range ({cap.low:g}, {cap.high:g}); keeping "
+                    "to the limit rests on that range, so widen it in side_cost_ranges"
+                )
 
     def check_discovery_ended(self) -> None:
         """Refuse a run whose whole budget went on finding states."""
@@ -129,22 +145,12 @@ class Run:
         start = self.space.distribution(self.settings.goal.start)
         if status == Status.COMPLETED and np.isnan(solution.value[start > 0]).any():
             status = Status.INSUFFICIENT_DATA
-        certificate = open_states = reward_range = None
-        if self.sound and self._bound and isinstance(self.method, Guided):
-            fit = self.method.fit()
-            low, high = np.clip(self._bound.interval(), fit.limits.floor, fit.limits.ceiling)
-            certificate = Certificate(
-                self._bound.regret,
-                (float(low), float(high)),
-                self.settings.confidence,
-                "rigorous" if self.settings.guarantee == "rigorous" else "asymptotic",
-            )
-            open_states = np.unique(fit.mdp.pair_state[self._bound.open_pairs])
-            reward_range = float(fit.limits.low), float(fit.limits.high)
-        history = tuple(self.history)
-        return Outcome(
-            solution, certificate, status, self._spent, history, open_states, reward_range
-        )
+        if status != Status.INTERRUPTED and not self._feasible:
+            status = Status.INSUFFICIENT_DATA
+        outcome = Outcome(solution, None, status, self._spent, tuple(self.history))
+        if self._bounded and self._bound and isinstance(self.method, Guided):
+            return graded(outcome, self.method.result_fit(), self._bound, self.settings)
+        return outcome
 
     def snapshot(self) -> State:
         return {
@@ -171,28 +177,38 @@ class Run:
         self.method.restore(state["method"], len(self._plan))
 
     @property
+    def _feasible(self) -> bool:
+        return not isinstance(self.method, WithinLimits) or self.method.feasible
+
+    @property
+    def _bounded(self) -> bool:
+        """Whether the last look's bound may be shown."""
+        return self.sound and self._feasible and self.settings.goal.reward_range is not None
+
+    @property
     def _spent(self) -> int:
         return self.told if self.settings.online else self.calls
 
     def _look(self) -> None:
         if self._looked_at == self.told:
-            if self._bound or not (self._certifier and self.sound):
+            if self._bound or not self._certifier:
                 return
             self.history.pop()  # A stored run keeps no bound, so the same look is made again.
-        if self._certifier and self.sound and isinstance(self.method, Guided):
-            self._bound = self._certifier(self.method.fit(), len(self.history))
-        else:
-            self._bound = None
+        certifier, number = self._certifier, len(self.history)
+        if certifier and isinstance(self.method, Guided):
+            self._bound = self.method.look(lambda fit: certifier(fit, number))
         start = self.space.distribution(self.settings.goal.start)
         value = float(start @ np.nan_to_num(self.method.candidate().value))
-        self.history.append(Round(self._spent, value, self._bound.regret if self._bound else None))
+        self.history.append(
+            Round(self._spent, value, self._bound.regret if self._bound and self._bounded else None)
+        )
         self._looked_at = self.told
 
     def _certified(self) -> bool:
         tolerance = self.settings.tolerance
-        if tolerance is None or not (self._bound and self.sound) or self._looked_at != self.told:
+        if tolerance is None or not (self._bound and self._bounded) or self._looked_at != self.told:
             return False
-        return self._bound.regret <= tolerance if tolerance else not self._bound.open_pairs.any()
+        return certified(self._bound, tolerance)
 
     def _growth(self) -> float:
         """Small rounds near the tolerance overshoot it less, and large ones spend fewer looks."""
@@ -202,3 +218,19 @@ class Run:
         if not tolerance:
             return 0.15
         return float(np.clip(0.15 * np.log(self._bound.regret / tolerance), 0.1, 0.5))
+
+
+def certified(bound: Bound, tolerance: float) -> bool:
+    return bound.regret <= tolerance if tolerance else not bound.open_pairs.any()
+
+
+def graded(outcome: Outcome, fit: Fit, bound: Bound, settings: Settings) -> Outcome:
+    """The outcome with its certificate."""
+    low, high = np.clip(bound.interval(), fit.limits.floor, fit.limits.ceiling).tolist()
+    kind: Any = settings.guarantee
+    return replace(
+        outcome,
+        certificate=Certificate(bound.regret, (low, high), settings.confidence, kind),
+        open_states=np.unique(fit.mdp.pair_state[bound.open_pairs]),
+        reward_range=(float(fit.limits.low), float(fit.limits.high)),
+    )

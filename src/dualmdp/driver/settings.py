@@ -69,12 +69,17 @@ def settings(
     counts = method in COUNTING_METHODS
     if goal.discovering and not counts:
         raise InputError(f"method {method!r} cannot discover states; list them in states")
+    if goal.caps and not (counts and guarantee and tolerance != 0):
+        raise InputError(
+            "constraints are kept by a certificate, so they need method 'guided' or 'uniform', a "
+            "guarantee, and no tolerance of 0"
+        )
     if tolerance is not None or guarantee == "rigorous":
         _require_certificate(goal, method, guarantee, tolerance)
     return Settings(
         goal,
         method,
-        guarantee if counts and goal.reward_range else None,
+        guarantee if counts and (goal.reward_range or goal.caps) else None,
         noise == "structured",
         None if budget is None else checks.whole("budget", budget),
         tolerance,
@@ -100,8 +105,8 @@ def _require_certificate(
         raise InputError("tolerance needs a certificate, which guarantee=None turns off")
     if goal.reward_range is None:
         raise InputError(
-            f"{asked} needs reward_range=(lowest, highest), the limits of the number that step "
-            "returns: without them, a loss that was never sampled could be of any size"
+            f"{asked} needs reward_range=(lowest, highest), the limits of one step's reward "
+            "or cost: without them, a loss that was never sampled could be of any size"
         )
     if tolerance == 0 and goal.discovering:
         raise InputError(

@@ -1,20 +1,23 @@
 """Models given as arrays, in the layouts of pymdptoolbox and QuantEcon, or as a function."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 from scipy.sparse import csr_array, issparse, vstack
 
 from dualmdp.core import checks
-from dualmdp.core.arrays import Floats, Ints, Sparse, offsets, owners, sparse
+from dualmdp.core.arrays import Floats, Ints, Sparse, offsets, owners, sparse, totals
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.mdp import END
 from dualmdp.core.space import Space, describe_pair, is_label, labels
 from dualmdp.core.tables import Rows
 
 
-def rows_of_arrays(P: Any, numbers: Any, name: str, axes: Any, states: Any, actions: Any) -> Rows:
+def rows_of_arrays(
+    P: Any, numbers: Any, name: str, side_costs: Any, axes: Any, states: Any, actions: Any
+) -> Rows:
     checks.one_of("axes", axes, ("asn", "san", None))
     matrix, shape = _stack(P, "P")
     axes = _axes(shape, axes or ("asn" if _is_sparse_list(P) and shape[1] == shape[2] else None))
@@ -22,35 +25,60 @@ def rows_of_arrays(P: Any, numbers: Any, name: str, axes: Any, states: Any, acti
     outer, inner = np.divmod(np.arange(size * count), shape[1])
     state, action = (inner, outer) if axes == "asn" else (outer, inner)
 
-    number: Floats
-    table = None if _is_sparse_list(numbers) else _floats(numbers, name)
-    by_outcome = table is None or table.ndim == 3
-    if by_outcome:
-        values, given = _stack(numbers, name)
-        if given == shape:
-            number = np.asarray(values[owners(matrix.indptr), matrix.indices]).ravel()
-    else:
-        assert table is not None
-        given = table.shape
-        if given in ((size,), (size, count)):
-            number = table[state] if table.ndim == 1 else table[state, action]
-    if given not in (shape, (size,), (size, count)):
-        raise InputError(
-            f"{name} has shape {given}, and P has {size} states and {count} actions; give it the "
-            f"shape (states, actions) = {(size, count)}, or {(size,)}, or that of P"
+    def flat(given: Any, name: str) -> tuple[Floats, bool]:
+        """One number for each row of the matrix or, if the flag is set, for each entry."""
+        table = None if _is_sparse_list(given) else _floats(given, name)
+        if table is not None and table.shape in ((size,), (size, count)):
+            return table[state] if table.ndim == 1 else table[state, action], False
+        values, found = (
+            _stack(given, name) if table is None or table.ndim == 3 else (matrix, table.shape)
         )
-    return _rows(
+        if found != shape:
+            raise InputError(
+                f"{name} has shape {found}, and P has {size} states and {count} actions; give it "
+                f"the shape (states, actions) = {(size, count)}, or {(size,)}, or that of P"
+            )
+        return np.asarray(values[owners(matrix.indptr), matrix.indices]).ravel(), True
+
+    side = _side_costs(side_costs)
+    found = [
+        flat(numbers, name),
+        *(flat(costs, f"the side cost {key!r}") for key, costs in side.items()),
+    ]
+    by_outcome = any(each for _, each in found)
+    number, *costs = (
+        x.repeat(np.diff(matrix.indptr)) if by_outcome and not each else x for x, each in found
+    )
+    rows = _rows(
         matrix, state, action, number, by_outcome, states, _labels(actions, count, "actions")
     )
+    return replace(rows, side=dict(zip(side, costs, strict=True)))
+
+
+def _side_costs(given: Any) -> dict[str, Any]:
+    return checks.by_name("side_costs", given, "{'fuel': array}")
 
 
 def rows_of_pairs(
-    state_index: Any, action_index: Any, P: Any, numbers: Any, name: str, states: Any, actions: Any
+    state_index: Any,
+    action_index: Any,
+    P: Any,
+    numbers: Any,
+    name: str,
+    side_costs: Any,
+    states: Any,
+    actions: Any,
 ) -> Rows:
     matrix = _matrix(P, "P")
     state, action = _indices(state_index, "state_index"), _indices(action_index, "action_index")
     number = _floats(numbers, name)
-    for label, array in (("state_index", state), ("action_index", action), (name, number)):
+    side = {key: _floats(costs, key) for key, costs in _side_costs(side_costs).items()}
+    for label, array in (
+        ("state_index", state),
+        ("action_index", action),
+        (name, number),
+        *side.items(),
+    ):
         if array.shape != matrix.shape[:1]:
             raise InputError(
                 f"{label} has shape {array.shape}, and P has {matrix.shape[0]} rows; "
@@ -64,17 +92,22 @@ def rows_of_pairs(
     listed = range(action.max() + 1) if actions is None else labels(actions, "actions")
     if action.max() >= len(listed):
         raise InputError(f"action_index has {action.max()}, and there are {len(listed)} actions")
-    return _rows(matrix, state, action, number, False, states, listed)
+    return replace(_rows(matrix, state, action, number, False, states, listed), side=side)
 
 
 def rows_of_outcomes(outcomes: Callable[[Any, Any], Any], space: Space) -> Rows:
     state = owners(space.first_pair)
     found: list[tuple[float, int, float]] = []
+    side: dict[str, list[tuple[int, float]]] = {}
     sizes = np.zeros(space.pairs, np.int64)
     for pair in range(space.pairs):
         here = space.states[state[pair]], space.action_of(pair)
         try:
-            listed = [_outcome(space, outcome) for outcome in outcomes(*here)]
+            given = list(outcomes(*here))
+            listed = [_outcome(space, outcome) for outcome in given]
+            for place, outcome in enumerate(given, len(found)):
+                for key, cost in outcome[4].items() if len(outcome) > 4 else ():
+                    side.setdefault(key, []).append((place, float(cost)))
         except InputError as error:
             raise InputError(f"for {describe_pair(*here)}, outcomes gave {error}") from None
         except Exception as error:
@@ -93,14 +126,20 @@ def rows_of_outcomes(outcomes: Callable[[Any, Any], Any], space: Space) -> Rows:
         number,
         by_outcome=True,
         in_order=True,
+        side={
+            key: totals(*map(np.array, zip(*costs, strict=True)), len(found))
+            for key, costs in side.items()
+        },
     )
 
 
 def _outcome(space: Space, outcome: Any) -> tuple[float, int, float]:
-    if not isinstance(outcome, tuple | list) or len(outcome) not in (3, 4):
-        raise InputError(f"{show(outcome)}; each must be (probability, next_state, reward[, done])")
+    if not isinstance(outcome, tuple | list) or len(outcome) not in (3, 4, 5):
+        raise InputError(
+            f"{show(outcome)}; each must be (probability, next_state, reward[, done[, side costs]])"
+        )
     probability, state, reward, *done = outcome
-    if any(done):
+    if any(done[:1]):
         return float(probability), END, float(reward)
     if not is_label(state) or state not in space.state_index:
         raise InputError(f"the next state {show(state)}, which is not one of the states")

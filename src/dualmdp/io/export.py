@@ -1,9 +1,11 @@
-"""A result as a table or as JSON, in the user's labels."""
+"""A result or a model as a table, or as JSON, in the user's labels."""
 
-import codecs
 import csv
+import io
+import json
 import math
-import os
+import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from enum import Enum
 from numbers import Real
@@ -11,10 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from dualmdp.core.arrays import by_group, first_largest
+from dualmdp.core.arrays import Ints, by_group, first_largest, owners
 from dualmdp.core.findings import Findings
+from dualmdp.core.mdp import END
+from dualmdp.core.series import Series
 from dualmdp.core.space import plain
-from dualmdp.io.archive import replacing
+from dualmdp.core.tables import Tables
+from dualmdp.io.archive import FilePath, replacing
+
+FORMULA = re.compile(r"'*\s*[=+\-@]")
+"""Text that a spreadsheet would run, or that looks as if it had been guarded against that."""
 
 
 def columns(found: Findings) -> dict[str, list[Any]]:
@@ -33,7 +41,7 @@ def columns(found: Findings) -> dict[str, list[Any]]:
     def numbers(array: Any) -> list[Any]:
         return [number if math.isfinite(number) else None for number in array.tolist()]
 
-    return {
+    table = {
         "state": list(space.states),
         "action": actions(chosen),
         "value": numbers(found.value.array),
@@ -41,24 +49,71 @@ def columns(found: Findings) -> dict[str, list[Any]]:
         "runner_up": actions(second),
         "runner_up_loss": numbers(loss),
     }
+    mixed = np.diff(found.policy.matrix.indptr) > 1
+    if mixed.any():
+        table["probabilities"] = [
+            {str(a): p for a, p in found.policy.probabilities(state).items()} if mixes else None
+            for state, mixes in zip(space.states, mixed.tolist(), strict=True)
+        ]
+    return table
 
 
-def write_csv(found: Findings, path: str | os.PathLike[str]) -> None:
-    table = columns(found)
+def model_columns(tables: Tables, minimize: bool) -> dict[str, list[Any]]:
+    """A row for each outcome, and one for each terminal state. A tuple spans several columns."""
+    space, outcomes = tables.space, tables.outcomes()
+    pair, ends = owners(outcomes.first), np.flatnonzero(np.diff(space.first_pair) == 0)
+    nothing = np.full(len(ends), END)
+    table = _spread("state", space.states, np.append(space.state_of(pair), ends))
+    table |= _spread("action", space.actions, np.append(space.pair_action[pair], nothing))
+    table |= _spread("next_state", space.states, np.append(outcomes.next_state, nothing))
+    number = {"cost": 0.0 - outcomes.reward} if minimize else {"reward": outcomes.reward}
+    for name, column in ({"probability": outcomes.probability} | number | outcomes.side).items():
+        table[name] = column.tolist() + [None] * len(ends)
+    if tables.mdp.ends:
+        table["done"] = (np.append(outcomes.next_state, nothing) == END).tolist()
+    return table
+
+
+def _spread(name: str, labels: Sequence[Any], positions: Ints) -> dict[str, list[Any]]:
+    widths = {len(label) if isinstance(label, tuple) else 0 for label in labels}
+    parts = {name: list(labels)}
+    if len(widths) == 1 and min(widths) > 1:
+        parts = {f"{name}_{i}": list(part) for i, part in enumerate(zip(*labels, strict=True), 1)}
+    return {
+        key: list(map([*part, None].__getitem__, positions.tolist())) for key, part in parts.items()
+    }
+
+
+def write_csv(table: dict[str, list[Any]], path: FilePath) -> None:
     # The byte-order mark is what makes a spreadsheet read accents as UTF-8.
     with replacing(path) as raw:
-        file = codecs.getwriter("utf-8-sig")(raw)
+        file = io.TextIOWrapper(raw, "utf-8-sig", newline="")
         writer = csv.writer(file)
-        writer.writerow(table)
+        writer.writerow(map(_cell, table))
         writer.writerows(zip(*(map(_cell, column) for column in table.values()), strict=True))
+        file.detach()
+
+
+def frame(table: dict[str, list[Any]]) -> Any:
+    try:
+        import pandas
+    except ImportError:
+        raise ImportError("to_frame needs pandas; run: pip install pandas") from None
+
+    def column(cells: list[Any]) -> Any:
+        """Beside a gap, pandas would turn whole-number labels into floats."""
+        kinds = set(map(type, cells))
+        return pandas.Series(cells, dtype="Int64" if kinds == {int, type(None)} else None)
+
+    return pandas.DataFrame({name: column(cells) for name, cells in table.items()})
 
 
 def _cell(value: Any) -> Any:
     """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
-    if value is None or isinstance(value, Real):
+    if value is None or isinstance(value, int | float):
         return value
-    text = str(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict) else str(value)
+    return f"'{text}" if FORMULA.match(text) and not isinstance(value, Real) else text
 
 
 def as_json(found: Findings) -> dict[str, Any]:
@@ -75,11 +130,24 @@ def as_json(found: Findings) -> dict[str, Any]:
         "reward_range": found.reward_range,
         "unknown": found.unknown,
         "open_states": found.open_states,
+        "coverage": found.coverage and vars(found.coverage),
+        "constraints": {name: asdict(each) for name, each in found.constraints.items()},
         "notes": found.notes,
         "history": [asdict(past) for past in found.history],
         "states": [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)],
     }
     return {key: _plain(value) for key, value in document.items()}
+
+
+def series_as_json(series: Series) -> dict[str, Any]:
+    table = series.columns()
+    return {
+        "parameter": series.parameter,
+        "rows": _plain(
+            [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
+        ),
+        "changes": _plain([change._asdict() for change in series.changes]),
+    }
 
 
 def _plain(value: Any) -> Any:

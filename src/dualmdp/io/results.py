@@ -1,13 +1,13 @@
 """A result in a stored file."""
 
-from dataclasses import asdict
+from dataclasses import asdict, astuple
 from typing import TypeVar
 
 import numpy as np
 
 from dualmdp.core.arrays import sparse
 from dualmdp.core.findings import Findings
-from dualmdp.core.solution import Certificate, Round, Status
+from dualmdp.core.solution import Certificate, Constraint, Coverage, Round, Status
 from dualmdp.core.state import checked
 from dualmdp.core.views import ByPair, Policy, Value
 from dualmdp.io import archive, labels
@@ -18,12 +18,14 @@ _PLAIN = "calls", "repeats", "seed", "start_value", "discount", "minimize"
 
 def save(found: Findings, path: archive.FilePath) -> None:
     policy, number = found.policy.matrix, found.space.state_index.__getitem__
+    coverage = found.coverage
     state = {name: getattr(found, name) for name in _PLAIN} | {
         "space": labels.encode_space(found.space),
         "policy": {"first": policy.indptr, "pair": policy.indices, "probability": policy.data},
         "value": found.value.array,
         "occupancy": found.occupancy.array,
         "losses": found.losses.array,
+        "spent": found.spent.array,
         "certificate": found.certificate and asdict(found.certificate),
         "status": found.status,
         "history": [asdict(past) for past in found.history],
@@ -31,6 +33,9 @@ def save(found: Findings, path: archive.FilePath) -> None:
         "open_states": found.open_states and list(map(number, found.open_states)),
         "reward_range": found.reward_range,
         "notes": found.notes,
+        "constraints": [[name, *astuple(each)] for name, each in found.constraints.items()],
+        "coverage": coverage
+        and vars(coverage) | {"collect_next": labels.encode(coverage.collect_next)},
     }
     archive.write(path, "result", state)
 
@@ -49,11 +54,16 @@ def load(kind: type[Kind], path: archive.FilePath) -> Kind:
         if certificate:
             interval = tuple(certificate["value_interval"])
             certificate = Certificate(**certificate | {"value_interval": interval})
+        if coverage := state["coverage"]:
+            coverage = Coverage(
+                **coverage | {"collect_next": labels.decode(coverage["collect_next"])}
+            )
         return kind(
             policy=Policy(space, matrix),
             value=Value(space, state["value"].reshape(size)),
             occupancy=ByPair(space, state["occupancy"].reshape(space.pairs).copy),
             losses=ByPair(space, state["losses"].reshape(space.pairs).copy),
+            spent=ByPair(space, state["spent"].reshape(space.pairs).copy),
             certificate=certificate,
             status=Status(state["status"]),
             history=tuple(Round(**past) for past in state["history"]),
@@ -63,6 +73,11 @@ def load(kind: type[Kind], path: archive.FilePath) -> Kind:
             else space.states_at(np.array(open_states, int)),
             reward_range=state["reward_range"] and tuple(state["reward_range"]),
             notes=tuple(state["notes"]),
+            coverage=coverage,
+            constraints={
+                name: Constraint(limit, use, price, (low, high))
+                for name, limit, use, price, (low, high) in state["constraints"]
+            },
             space=space,
             **{name: state[name] for name in _PLAIN},
         )

@@ -28,7 +28,13 @@ def value_shares(fit: Fit) -> Floats:
     """Each pair's share in the variance of the policy's estimated value."""
     deviations, unseen = _errors(fit)
     occupancy: Floats = fit.visits(fit.start, fit.rough) @ fit.policy
-    return occupancy**2 * (row_products(deviations, deviations) + unseen**2)
+    measured = occupancy**2 * (row_products(deviations, deviations) + unseen**2)
+    # A certificate also guards against unseen outcomes, even of pairs that seem certain.
+    return normalised(measured) + normalised((occupancy / np.maximum(fit.estimate.calls, 1)) ** 2)
+
+
+def normalised(shares: Floats) -> Floats:
+    return shares / (np.maximum(shares, 0).sum() or 1.0)
 
 
 def _errors(fit: Fit) -> tuple[Floats, Floats]:

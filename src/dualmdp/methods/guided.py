@@ -1,20 +1,20 @@
 """Dual-guided learning: solve the estimated model, and let its dual say where to sample next."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualmdp.certificates.fit import Fit
+from dualmdp.certificates.fit import Bound, Fit, estimate_from
 from dualmdp.core.arrays import Floats, Ints, Sparse, first_largest
 from dualmdp.core.counts import Counts
-from dualmdp.core.goal import Goal, Limits
+from dualmdp.core.goal import Goal
 from dualmdp.core.solution import Solution
 from dualmdp.core.state import State, checked
 from dualmdp.core.transitions import Plan, Runs, Transitions
 from dualmdp.methods import allocation
 from dualmdp.methods.base import Shares
-from dualmdp.methods.focus import regret_shares, value_shares
+from dualmdp.methods.focus import normalised, regret_shares, value_shares
 from dualmdp.planning.chain import policy_value
 from dualmdp.planning.optimum import optimise
 
@@ -97,8 +97,22 @@ class Guided:
             self._fit = self._solve()
         return self._fit
 
+    def look(self, certify: Callable[[Fit], Bound]) -> Bound:
+        """Have the present policy graded."""
+        return certify(self.fit())
+
+    def result_fit(self) -> Fit:
+        """The fit that a result reports on."""
+        return self.fit()
+
     def candidate(self) -> Solution:
         return self.fit().solution()
+
+    def at_discount(self, discount: float) -> Solution:
+        """The solution for another discount from the same counts, started from the last one."""
+        self._guess = self.fit().value * (1 - self._goal.discount) / (1 - discount)
+        self._goal, self._fit = replace(self._goal, discount=discount), None
+        return self.candidate()
 
     def snapshot(self) -> State:
         survey = [self._survey, self._level, self._covered]
@@ -124,12 +138,7 @@ class Guided:
         return self._fit_to(self.counts)
 
     def _fit_to(self, counts: Counts) -> Fit:
-        goal, tried = self._goal, counts.calls > 0
-        lowest, highest = (extreme[tried] for extreme in counts.reward_extremes())
-        low, high = goal.reward_range or ((np.inf, -np.inf) if tried.any() else (0.0, 0.0))
-        low, high = lowest.min(initial=low), highest.max(initial=high)
-        limits = Limits.of(low, high, goal.discount, goal.can_end)
-        estimate = counts.estimate(limits.untried)
+        goal, (limits, estimate) = self._goal, estimate_from(counts, self._goal)
         if self._fixed:
             policy = self._fixed()
             value = policy_value(estimate.mdp, policy, goal.discount)
@@ -172,4 +181,4 @@ class Guided:
             parts.append(value_shares(fit))
         elif not (self._design.for_bound and parts):
             parts.append(regret_shares(fit, np.random.default_rng([self._design.seed, total])))
-        return np.sum([part / (np.maximum(part, 0).sum() or 1.0) for part in parts], axis=0)  # type: ignore[no-any-return]
+        return np.asarray(np.sum(list(map(normalised, parts)), axis=0))

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 
 from dualmdp.certificates.fit import Fit
-from dualmdp.core.arrays import Ints, with_room
+from dualmdp.core.arrays import Ints
 from dualmdp.core.counts import Counts
 from dualmdp.core.goal import Goal
 from dualmdp.core.mdp import END
 from dualmdp.core.solution import Solution
 from dualmdp.core.state import State, checked
-from dualmdp.core.transitions import Plan, Transitions, transitions_of
+from dualmdp.core.transitions import Plan, transitions_of
 from dualmdp.methods.base import Shares
 from dualmdp.methods.guided import Design, Guided
 from dualmdp.planning.chain import policy_value

@@ -136,5 +136,9 @@ class StochasticPrimalDual:
         value = np.clip(value, *np.divide((self._lowest, self._highest), 1 - self._discount))
         policy = deterministic(first_largest(dual, space.first_pair), space.pairs)
         return Solution(
-            value, policy, (dual / len(value)).copy, partial(np.full, space.pairs, np.nan)
+            value,
+            policy,
+            (dual / len(value)).copy,
+            partial(np.full, space.pairs, np.nan),
+            self._calls.astype(np.int64),
         )

@@ -73,9 +73,7 @@ class Streaming:
     def candidate(self) -> Solution:
         mdp, best = self._solve()
         start = self._space.distribution(self._goal.start)
-        return solution_of(
-            mdp, best.policy, best.value, self._goal.discount, start, self._calls == 0
-        )
+        return solution_of(mdp, best.policy, best.value, self._goal.discount, start, self._calls)
 
     def snapshot(self) -> State:
         return {name: getattr(self, f"_{name}") for name in _STORED}

@@ -4,17 +4,17 @@ from functools import partial
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats, Sparse
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse
 from dualmdp.core.mdp import MDP
 from dualmdp.core.solution import Solution
 from dualmdp.planning.chain import occupancy
 
 
 def solution_of(
-    mdp: MDP, policy: Sparse, value: Floats, discount: float, start: Floats, untried: Bools
+    mdp: MDP, policy: Sparse, value: Floats, discount: float, start: Floats, calls: Ints
 ) -> Solution:
     """A state in which the policy would take a pair never tried gets no action and no value."""
-    known = value
+    known, untried = value, calls == 0
     if untried.any():
         unknown = policy @ untried.astype(float) > 0
         policy = policy.multiply(~unknown[:, None]).tocsr()
@@ -25,6 +25,7 @@ def solution_of(
         policy,
         partial(occupancy, mdp, policy, discount, start),
         partial(_losses, mdp, value, discount, untried),
+        calls,
     )
 
 

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from dualmdp.core import threads
 from dualmdp.core.arrays import Floats, Ints, Sparse, offsets
 from dualmdp.core.mdp import MDP, deterministic
 from dualmdp.planning.chain import Chain

@@ -6,6 +6,7 @@ from itertools import islice
 
 from dualmdp.core.errors import show
 from dualmdp.core.findings import Findings
+from dualmdp.core.series import Series
 from dualmdp.core.solution import Status
 
 _STATUS = {
@@ -36,7 +37,7 @@ def headline(found: Findings) -> list[str]:
     worth = f"{name} from the start: {format(found.start_value, '.6g') if known else 'not known'}"
     if certificate is None:
         return [*lines, f"{worth} (an estimate)." if known else f"{worth}."]
-    regret = f"Regret: at most {_rounded_up(certificate.regret)}"
+    regret = f"Regret: at most {rounded_up(certificate.regret)}"
     if certificate.kind == "exact":
         return [*lines, f"{worth}.", f"{regret}."]
     low, high = certificate.value_interval
@@ -47,24 +48,77 @@ def headline(found: Findings) -> list[str]:
     ]
 
 
-def policy_table(found: Findings, rows: int) -> list[str]:
-    table = [("state", "action", "cost" if found.minimize else "value")]
+def policy_rows(found: Findings, rows: int) -> list[tuple[str, ...]]:
+    """A header, and the first states with their actions and values."""
+    table: list[tuple[str, ...]] = [("state", "action", "cost" if found.minimize else "value")]
     for state in islice(found.policy, rows):
-        chances = found.policy.probabilities(state)
-        mixed = ", ".join(f"{_text(action)} ({chance:.0%})" for action, chance in chances.items())
-        action = mixed if len(chances) > 1 else _text(found.policy[state])
-        table.append((_text(state), action, f"{found.value.get(state, math.nan):.6g}"))
+        table.append(
+            (text(state), action_text(found, state), f"{found.value.get(state, math.nan):.6g}")
+        )
+    return table
+
+
+def action_text(found: Findings, state: Hashable) -> str:
+    chances = found.policy.probabilities(state)
+    if len(chances) == 1:
+        return text(found.policy[state])
+    likeliest = sorted(chances.items(), key=lambda item: -item[1])
+    return ", ".join(f"{text(action)} ({100 * chance:.3g}%)" for action, chance in likeliest)
+
+
+def policy_table(found: Findings, rows: int) -> list[str]:
+    more = [f"... and {len(found.policy) - rows:,} more states"] * (len(found.policy) > rows)
+    return [*_aligned(policy_rows(found, rows), left=2), *more, ""]
+
+
+def sweep_summary(series: Series, most_changes: int = 20) -> str:
+    columns, changes = series.columns(), series.changes
+    cells = (
+        ["" if x is None else f"{x:.6g}" if isinstance(x, float) else text(x) for x in column]
+        for column in columns.values()
+    )
+    lines = [*_aligned([tuple(map(text, columns)), *zip(*cells, strict=True)], left=2), ""]
+    lines += [
+        f"Between {text(low)} and {text(high)}, state {show(state)} changes from {show(before)} to {show(after)}."
+        for state, before, after, (low, high) in changes[:most_changes]
+    ] or ["No state changes its action."]
+    more = [f"... and {len(changes) - most_changes:,} more changes"] * (len(changes) > most_changes)
+    return "\n".join(lines + more)
+
+
+def _aligned(table: Sequence[Sequence[str]], left: int) -> list[str]:
+    """The first `left` columns are flush left, and the others flush right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [f"{s:<{widths[0]}}  {a:<{widths[1]}}  {v:>{widths[2]}}" for s, a, v in table]
-    if len(found.policy) > rows:
-        lines.append(f"... and {len(found.policy) - rows:,} more states")
-    return [*lines, ""]
+    return [
+        "  ".join((cell.ljust if i < left else cell.rjust)(widths[i]) for i, cell in enumerate(row))
+        for row in table
+    ]
 
 
 def remarks(found: Findings) -> list[str]:
     lines = []
+    for name, each in found.constraints.items():
+        most = f" (at most {each.use_interval[1]:.6g})" if each.use_interval[1] > each.use else ""
+        lines.append(
+            f"{text(name)}: uses {each.use:.6g}{most} of {each.limit:.6g}, "
+            f"with a shadow price of {each.shadow_price:.4g}."
+        )
+    if coverage := found.coverage:
+        name, better = ("cost", "less") if found.minimize else ("value", "more")
+        change = (
+            f"{coverage.gain:.3g} {better}" if coverage.gain >= 0 else f"{-coverage.gain:.3g} worse"
+        )
+        pairs = (
+            f"{show(s)}: {'any' if a is None else show(a)}" for s, a in coverage.collect_next[:5]
+        )
+        lines += [
+            f"The logged behaviour's {name} is about {coverage.logged_value:.6g}, and this policy's about {change}.",
+            f"The log's {coverage.rows:,} rows cover {coverage.pairs_seen:,} pairs in "
+            f"{coverage.states_seen:,} states, {coverage.pairs_thin:,} of them thinly.",
+            *[f"More data would help most on {'; '.join(pairs)}."] * bool(coverage.collect_next),
+        ]
     if found.unknown:
-        lines.append(f"No action was tried in {_some(found.unknown)}, so there is no advice there.")
+        lines.append(f"There are no data to go on in {_some(found.unknown)}, so no advice there.")
     if found.open_states and found.status == Status.BUDGET_EXHAUSTED:
         lines.append(f"A better action is not yet ruled out in {_some(found.open_states)}.")
     return [*lines, *found.notes]
@@ -76,13 +130,13 @@ def _some(states: Sequence[Hashable]) -> str:
     return f"state{'s' if len(states) > 1 else ''} {listed}{more}"
 
 
-def _text(label: Hashable) -> str:
+def text(label: Hashable) -> str:
     """A label on one line, with no character that a terminal would act on."""
-    text = str(label)
-    return text if text.isprintable() and len(text) <= 80 else show(label)
+    shown = str(label)
+    return shown if shown.isprintable() and len(shown) <= 80 else show(label)
 
 
-def _rounded_up(bound: float) -> str:
+def rounded_up(bound: float) -> str:
     """Three digits that never understate a bound."""
     if not 1e-300 < bound < math.inf:
         return f"{bound:.3g}"

@@ -1,6 +1,6 @@
 """Steps that work on integer indices: one call at a time in Numba, or many at once in NumPy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -53,8 +53,12 @@ class IndexedSource(Source):
         self._pair_state = space.state_of(np.arange(space.pairs))
         self._pair_action = actions[space.pair_action]
 
+    def watch(self, names: tuple[str, ...]) -> None:
+        super().watch(names)
+        self._names_seen.update(names)  # A step on indices must name them in every call.
+
     def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:
-        next_state, reward, done = (part[:count] for part in returned)
+        next_state, reward, done = (part[:count] for part in returned[:3])
         self._check_rewards(reward)
         size = len(self.space.states)
         valid = done | ((next_state >= 0) & (next_state < size))
@@ -71,11 +75,18 @@ class IndexedSource(Source):
 
 class CompiledSource(IndexedSource):
     def __init__(
-        self, loop: Callable[..., None], actions: Ints, space: Space, noise: Noise, minimize: bool
+        self, loops: "Loops", actions: Ints, space: Space, noise: Noise, minimize: bool
     ) -> None:
         super().__init__(actions, space, noise, minimize)
         self._generators = Generators(noise)
-        self.call = partial(_call_compiled, loop, self._generators)
+        self._loops = loops
+        self.watch(())
+
+    def watch(self, names: tuple[str, ...]) -> None:
+        super().watch(names)
+        self.call = partial(
+            _call_compiled, self._loops.reading(names), len(names), self._generators
+        )
 
     @property
     def may_have_drawn(self) -> bool:
@@ -86,24 +97,48 @@ class CompiledSource(IndexedSource):
         return self.noise.tickets(requests, states), states, self._pair_action[requests.pair]
 
 
-def compile_loop(function: Callable[..., Any]) -> Callable[..., None]:
-    """A loop that fills a block from a Numba step. It cannot be cached, so it is kept small."""
-    step = function if numba.extending.is_jitted(function) else numba.njit(function)
-    _check_types(step)
+class Loops:
+    """Loops that fill a block from a Numba step. They cannot be cached on disk, so they are small."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._step = function if numba.extending.is_jitted(function) else numba.njit(function)
+        self._returned = _check_types(self._step)
+        self._made: dict[tuple[str, ...], Callable[..., None]] = {}
+
+    def reading(self, names: tuple[str, ...]) -> Callable[..., None]:
+        """The loop that also reads these side costs."""
+        if names and not (
+            len(self._returned) == 4 and isinstance(self._returned[3], numba.types.DictType)
+        ):
+            raise InputError(
+                f"for constraints, the compiled step must return (next_state, reward, done, "
+                f"{{{names[0]!r}: amount}}), with amounts that are all floats"
+            )
+        if names not in self._made:
+            self._made[names] = _loop(self._step, names)
+        return self._made[names]
+
+
+def _loop(step: Any, names: tuple[str, ...]) -> Callable[..., None]:
+    watched = len(names)
 
     @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
     def loop(rng: Any, memory: Any, tickets: Any, states: Any, actions: Any, out: Any) -> None:
-        next_state, reward, done, finished = out
+        next_state, reward, done, side, finished = out
         for i in range(len(tickets)):
             memory[TICKET] = tickets[i]
             answer = step(states[i], actions[i], rng) + (False,)  # noqa: RUF005
             next_state[i], reward[i], done[i] = answer[0], answer[1], answer[2]
+            if watched > 0:
+                for row, name in enumerate(names):
+                    side[row, i] = answer[3][name] if name in answer[3] else np.nan  # noqa: SIM401
             finished[0] = i + 1
 
     return loop  # type: ignore[no-any-return]
 
 
-def _check_types(step: Any) -> None:
+def _check_types(step: Any) -> Any:
+    """The types of what the step returns."""
     types = numba.types
     arguments = numba.int64, numba.int64, numba.typeof(np.random.default_rng(0))
     try:
@@ -127,10 +162,12 @@ def _check_types(step: Any) -> None:
             f"the compiled step returns {parts}; it must return (next_state, reward) or "
             "(next_state, reward, done): an integer, a number and a boolean"
         )
+    return parts
 
 
 def _call_compiled(
     loop: Callable[..., None],
+    watched: int,
     generators: Generators,
     tickets: Ints,
     states: Ints,
@@ -138,7 +175,12 @@ def _call_compiled(
     seconds: float,
 ) -> Answers:
     size = len(tickets)
-    returned = np.empty(size, np.int64), np.empty(size), np.empty(size, bool)
+    returned = (
+        np.empty(size, np.int64),
+        np.empty(size),
+        np.empty(size, bool),
+        np.empty((watched, size)),
+    )
     finished = np.zeros(1, np.int64)
     rng, memory = generators.take()
     try:
@@ -191,12 +233,18 @@ class BatchedSource(IndexedSource):
 
     def prepare(self, requests: Requests) -> tuple[Any, ...]:
         seed = [self.noise.seed, int(requests.pair[0]), int(requests.draw[0])]
-        return seed, self._pair_state[requests.pair], self._pair_action[requests.pair]
+        return (
+            self._side_names,
+            seed,
+            self._pair_state[requests.pair],
+            self._pair_action[requests.pair],
+        )
 
     def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:
-        if count and isinstance(returned, str):
-            raise BadAnswer(0, returned)
-        return super()._decode(returned if count else _NOTHING, count)
+        return super()._decode(_sound(returned) if count else _NOTHING, count)
+
+    def _side_costs(self, returned: Any, count: int) -> Floats:
+        return super()._side_costs(_sound(returned), count)
 
     def where(self, requests: Requests, position: int) -> str:
         first = self.space.describe(requests.pair[0])
@@ -209,28 +257,42 @@ class BatchedSource(IndexedSource):
 _NOTHING = np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool)
 
 
+def _sound(returned: Any) -> Any:
+    if isinstance(returned, str):
+        raise BadAnswer(0, returned)
+    return returned
+
+
 def _call_batched(
-    step: Callable[..., Any], seed: list[int], states: Ints, actions: Ints, seconds: float
+    step: Callable[..., Any],
+    names: tuple[str, ...],
+    seed: list[int],
+    states: Ints,
+    actions: Ints,
+    seconds: float,
 ) -> Answers:
     try:
         answer = step(states, actions, np.random.default_rng(seed))
     except (Exception, SystemExit) as failure:
         return Answers(None, 0, failure)
-    return Answers(_columns(answer, len(states)), len(states))
+    return Answers(_columns(answer, names, len(states)), len(states))
 
 
-def _columns(answer: Any, size: int) -> tuple[Any, ...] | str:
+def _columns(answer: Any, names: tuple[str, ...], size: int) -> tuple[Any, ...] | str:
     """A batch's next states, rewards and ends as arrays, or what is wrong with them."""
     if not isinstance(answer, tuple | list) or not 2 <= len(answer) <= 4:
         return f"{show(answer)}; it must return the arrays (next_states, rewards[, done])"
-    columns = [np.asarray(part) for part in (*answer, False)[:3]]
-    for name, column in zip(("next states", "rewards", "done"), columns, strict=True):
+    side = answer[3] if len(answer) == 4 and isinstance(answer[3], Mapping) else {}
+    for name in set(names) - side.keys():
+        return f"no side cost {name!r}; it must return (next_states, rewards, done, {{{name!r}: amounts}})"
+    columns = [np.asarray(part) for part in (*(*answer, False)[:3], *map(side.get, names))]
+    for name, column in zip(("next states", "rewards", "done", *names), columns, strict=True):
         if column.shape not in ((), (size,)) or column.dtype.kind not in "fiub":
             return (
                 f"{name} of shape {column.shape} and type {column.dtype} for a batch of {size}; "
                 "it must return one number for each call"
             )
-    next_state, reward, done = (np.broadcast_to(column, size) for column in columns)
+    next_state, reward, done, *costs = (np.broadcast_to(column, size) for column in columns)
     if done.dtype != bool and not np.isin(done, (0, 1)).all():
         return "values of done other than True and False"
-    return next_state, reward.astype(float), done.astype(bool)
+    return next_state, reward.astype(float), done.astype(bool), np.array(costs, float)

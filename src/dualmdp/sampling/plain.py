@@ -1,6 +1,6 @@
 """A step written in plain Python, on the user's own labels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
 from itertools import repeat
@@ -61,6 +61,22 @@ class PlainSource(Source):
         self._check_rewards(reward)
         done = None if widths <= {2} else _done(returned)
         return self._next_states(list(map(itemgetter(0), returned)), done), reward
+
+    def _side_costs(self, returned: list[Any], count: int) -> Floats:
+        _widths(returned[:count])
+        named = [answer[3] if len(answer) > 3 else {} for answer in returned[:count]]
+        for position, costs in enumerate(named):
+            if not isinstance(costs, dict | Mapping):
+                raise BadAnswer(
+                    position, f"the side costs {show(costs)}; they must be like {{'fuel': 2}}"
+                )
+        self._names_seen.update(*named)
+        columns = [[costs.get(name, 0.0) for costs in named] for name in self._side_names]
+        try:
+            return np.array(list(map(self._rewards, columns)))
+        except BadAnswer as bad:
+            problem = f"the side costs {show(named[bad.position])}; each must be a number"
+            raise BadAnswer(bad.position, problem) from None
 
     def _rewards(self, rewards: list[Any]) -> Floats:
         suspects = {kind for kind in set(map(type, rewards)) if not issubclass(kind, _NUMBERS)}

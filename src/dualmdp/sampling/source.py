@@ -9,7 +9,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.checks import LARGEST_REWARD
-from dualmdp.core.errors import InputError, SimulatorError, show
+from dualmdp.core.errors import InputError, SimulatorError, UnsoundError, show
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests, Transitions
 from dualmdp.sampling.bits import Noise
@@ -55,6 +55,8 @@ class Source(ABC):
     def __init__(self, space: Space, noise: Noise, minimize: bool) -> None:
         self.space, self.noise = space, noise
         self._minimize = minimize
+        self._side_names: tuple[str, ...] = ()
+        self._names_seen: set[Any] = set()
 
     @property
     def may_have_drawn(self) -> bool:
@@ -69,6 +71,24 @@ class Source(ABC):
     def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:
         """The next states and rewards of the first `count` calls. Raises `BadAnswer`."""
 
+    def watch(self, names: tuple[str, ...]) -> None:
+        """Read these side costs from now on."""
+        self._side_names = names
+
+    def check_side_costs_seen(self) -> None:
+        """A step may leave out a side cost of 0, but one that it never names is a slip of the pen."""
+        for name in self._side_names:
+            if name not in self._names_seen:
+                seen = ", ".join(sorted(map(repr, self._names_seen))) or "none"
+                raise UnsoundError(
+                    f"step has returned no side cost {name!r}, only {seen}; it must return "
+                    f"(next_state, reward, done, {{{name!r}: amount}})"
+                )
+
+    def _side_costs(self, returned: Any, count: int) -> Floats:
+        """(names, count): the side costs that are watched. Raises `BadAnswer`."""
+        return np.asarray(returned[-1])[:, :count]
+
     def read(self, requests: Requests, answers: Answers) -> Reading:
         count, failure = answers.count, answers.failure
         if failure is not None and not isinstance(failure, KeyboardInterrupt):
@@ -77,6 +97,7 @@ class Source(ABC):
             failure.__cause__ = answers.failure
         while True:
             try:
+                side = self._read_side_costs(answers.returned, count)
                 next_state, reward = self._decode(answers.returned, count)
                 break
             except BadAnswer as bad:
@@ -85,7 +106,7 @@ class Source(ABC):
                 failure = InputError(f"for {where}, step returned {bad.problem}")
         reward = -reward if self._minimize else reward
         calls = self._spent(requests, answers)
-        return Reading(Transitions(requests.pair[:count], next_state, reward), calls, failure)
+        return Reading(Transitions(requests.pair[:count], next_state, reward, side), calls, failure)
 
     def locate(self, state: Any) -> int:
         """The number of a state, which is added to the space if states are being discovered."""
@@ -96,6 +117,15 @@ class Source(ABC):
 
     def _spent(self, requests: Requests, answers: Answers) -> int:
         return min(answers.count + (answers.failure is not None), len(requests))
+
+    def _read_side_costs(self, returned: Any, count: int) -> Floats | None:
+        if not self._side_names:
+            return None
+        side = self._side_costs(returned, count) if count else np.zeros((len(self._side_names), 0))
+        for position, row in np.argwhere(~(np.abs(side.T) < LARGEST_REWARD))[:1]:
+            name = self._side_names[row]
+            raise BadAnswer(position, f"{name!r} {side[row, position]}; it must be a finite number")
+        return side
 
     def _check_rewards(self, reward: Floats) -> None:
         sound = np.abs(reward) < LARGEST_REWARD

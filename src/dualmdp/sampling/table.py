@@ -1,5 +1,6 @@
 """Sampling from a known model."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -20,40 +21,57 @@ class Table:
 
     def __init__(self, outcomes: Outcomes, space: Space, minimize: bool) -> None:
         self._outcomes, self._space, self._sign = outcomes, space, -1.0 if minimize else 1.0
+        self.side_names = list(outcomes.side)
         self._cumulative = np.empty_like(outcomes.probability)
         _accumulate(outcomes.first, outcomes.probability, self._cumulative)
 
-    def draw(self, pairs: Ints, uniforms: Floats) -> tuple[Ints, Floats]:
+    def draw(self, pairs: Ints, uniforms: Floats, names: Sequence[str] = ()) -> tuple[Any, ...]:
+        """Next states, rewards, and the named side costs."""
         drawn = np.empty(len(pairs), np.int64)
         _search(self._outcomes.first, self._cumulative, pairs, uniforms, drawn)
-        return self._outcomes.next_state[drawn].astype(np.int64), self._outcomes.reward[drawn]
+        outcomes = self._outcomes
+        side = [outcomes.side[name][drawn] for name in names]
+        return outcomes.next_state[drawn].astype(np.int64), outcomes.reward[drawn], side
 
-    def step(self, state: Any, action: Any, rng: np.random.Generator) -> tuple[Any, float, bool]:
+    def step(self, state: Any, action: Any, rng: np.random.Generator) -> tuple[Any, ...]:
         """One transition in the user's labels. One that ends the run returns `state` itself."""
         index = self._space.state_index.get(state)
         pair = None if index is None else self._space.find_pair(index, action)
         if pair is None:
             raise InputError(f"the model has no {describe_pair(state, action)}")
-        (after,), (reward,) = self.draw(np.array([pair]), rng.random(1))
+        names = self.side_names
+        (after,), (reward,), side = self.draw(np.array([pair]), rng.random(1), names)
         done = bool(after == END)
-        return state if done else self._space.states[after], self._sign * float(reward), done
+        answer = state if done else self._space.states[after], self._sign * float(reward), done
+        return (
+            (*answer, dict(zip(names, np.ravel(side).tolist(), strict=True))) if names else answer
+        )
 
 
 class TableSource(Source):
     def __init__(self, table: Table, space: Space, noise: Noise, minimize: bool) -> None:
         # The table's rewards are already to be maximised.
         super().__init__(space, noise, minimize=False)
+        self._table = table
         self.call = partial(_call, table, noise.memory())
 
     def prepare(self, requests: Requests) -> tuple[Any, ...]:
-        return requests.pair, self.noise.tickets(requests, self.space.state_of(requests.pair))
+        tickets = self.noise.tickets(requests, self.space.state_of(requests.pair))
+        return requests.pair, tickets, self._side_names
 
-    def _decode(self, returned: tuple[Ints, Floats], count: int) -> tuple[Ints, Floats]:
-        return returned
+    def watch(self, names: tuple[str, ...]) -> None:
+        super().watch(names)
+        self._names_seen.update(self._table.side_names)
+        self.check_side_costs_seen()
+
+    def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:
+        return returned[0], returned[1]
 
 
-def _call(table: Table, memory: Ints, pairs: Ints, tickets: Ints, seconds: float) -> Answers:
-    return Answers(table.draw(pairs, first_uniforms(memory, tickets)), len(pairs))
+def _call(
+    table: Table, memory: Ints, pairs: Ints, tickets: Ints, names: Sequence[str], seconds: float
+) -> Answers:
+    return Answers(table.draw(pairs, first_uniforms(memory, tickets), names), len(pairs))
 
 
 @kernel

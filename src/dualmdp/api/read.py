@@ -1,0 +1,96 @@
+"""Models and logs from files, data frames and Gymnasium."""
+
+from typing import Any
+
+from dualmdp.api.log import Log
+from dualmdp.api.model import Model
+from dualmdp.core import checks
+from dualmdp.io import gymnasium, headers, log_table, model_table, policy_table
+from dualmdp.io.table import opened
+
+
+def read_model(
+    source: Any,
+    *,
+    columns: Any = None,
+    terminal: Any = None,
+    dead_ends: str = "refuse",
+    start: Any = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Model:
+    """A model from a table with a row for each transition.
+
+    The columns are `state`, `action`, `next_state`, `probability`, `reward` or `cost`, and perhaps
+    `done`, under these or the usual other names. Further numeric columns are side costs.
+
+    Parameters
+    ----------
+    source : path or data frame
+        CSV or TSV (also gzipped), Parquet or xlsx, or a pandas or Polars frame.
+    columns : mapping, optional
+        The table's names, as in ``{"state": ["x", "y"], "reward": "margin"}``.
+    terminal : collection or callable, optional
+        States in which the run is over.
+    dead_ends : {"refuse", "terminal"}
+        What to make of other states that are reached but have no rows.
+    start : state or mapping, optional
+    decimal : {".", ","}, optional
+        Needed only where the numbers leave it open.
+    sheet : str, optional
+        Needed only where several sheets of a workbook hold a table.
+    """
+    checks.one_of("dead_ends", dead_ends, ("refuse", "terminal"))
+    with opened(source, columns, headers.MODEL, sheet) as table:
+        rows, ends = model_table.read(table, terminal, dead_ends == "terminal", decimal)
+        return Model(rows, table.layout.number == "cost", start, ends or None)
+
+
+def read_log(
+    source: Any,
+    *,
+    columns: Any = None,
+    terminal: Any = None,
+    actions: Any = None,
+    dead_ends: str = "unknown",
+    episodes: str | None = None,
+    decimal: str | None = None,
+    sheet: str | None = None,
+) -> Log:
+    """A log from a table with a row for each past decision.
+
+    The columns are `state`, `action`, `reward` or `cost`, `next_state` or `episode`, and perhaps
+    `done`. `source`, `columns`, `terminal`, `decimal` and `sheet` are as in `read_model`.
+
+    Parameters
+    ----------
+    actions : collection or callable, optional
+        All that could have been done. Without it, regret is among the logged actions.
+    dead_ends : {"unknown", "terminal"}
+        What to make of states that appear only as next states and are not in `terminal`.
+    episodes : {"ended", "cut"}, optional
+        Whether the process ends after an episode's last row, or the log merely stops there.
+    """
+    checks.one_of("dead_ends", dead_ends, ("unknown", "terminal"))
+    checks.one_of("episodes", episodes, ("ended", "cut", None))
+    with opened(source, columns, headers.LOG, sheet) as table:
+        logged = log_table.read(table, terminal, dead_ends == "terminal", episodes, decimal)
+    return Log(logged, actions)
+
+
+def from_gymnasium(env: Any) -> Model:
+    """The model of a toy-text environment, with its start distribution and its terminations.
+
+    A limit on the length of episodes is not part of it.
+    """
+    outcomes, states, actions, start = gymnasium.description(env)
+    return Model.from_outcomes(outcomes, states=states, actions=actions, start=start)
+
+
+def read_policy(source: Any, *, columns: Any = None, sheet: str | None = None) -> Any:
+    """A policy for `evaluate`, from a table with the columns `state` and `action`.
+
+    It reads what `Result.to_csv` writes. Labels are matched by how they print.
+    """
+    with opened(source, columns, headers.POLICY, sheet) as table:
+        return policy_table.read(table)

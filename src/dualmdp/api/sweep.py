@@ -1,0 +1,165 @@
+"""Solving over a range of one parameter."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dualmdp.api.learn import learn, learn_for_discounts
+from dualmdp.api.log import Log
+from dualmdp.api.model import Model
+from dualmdp.api.result import Result
+from dualmdp.api.simulator import Simulator
+from dualmdp.api.solve import Solver
+from dualmdp.core import checks
+from dualmdp.core.errors import InfeasibleError, InputError, show
+from dualmdp.core.series import Series
+from dualmdp.core.solution import Status
+from dualmdp.io import export
+from dualmdp.io.archive import FilePath
+from dualmdp.report.summary import sweep_summary
+
+_MOST_VALUES = 10_000
+_OPTIONS = inspect.signature(learn).parameters.keys() - {"simulator"}
+
+
+class Sweep(Series):
+    """The results of `sweep`.
+
+    Attributes
+    ----------
+    parameter : str
+    values : tuple
+    results : tuple
+        A `Result` for each value, or None where the constraints cannot be met.
+    changes : tuple of Change
+        Each has `state`, `before` and `after` (actions), and `between` (two values).
+    """
+
+    def __repr__(self) -> str:
+        return sweep_summary(self)
+
+    def to_csv(self, path: FilePath) -> None:
+        """Write a row for each value: what the policy is worth, and how many states change."""
+        export.write_csv(self.columns(), path)
+
+    def to_frame(self) -> Any:
+        """The same table as a pandas data frame."""
+        return export.frame(self.columns())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The table and the changes, in types that JSON can hold."""
+        return export.series_as_json(self)
+
+    def plot(self, path: FilePath | None = None) -> Any:
+        """A Matplotlib figure of the value, and of the action in the states where it changes."""
+        from dualmdp.report import plots
+
+        return plots.deliver(plots.draw_sweep, self, path)
+
+
+def sweep(problem: Any, **arguments: Any) -> Sweep:
+    """Solve for each of several values of one parameter, and find where the policy changes.
+
+    Give that parameter as a list, a range or an array: `discount`, a limit in `constraints`, or an
+    argument of `problem` if that is a function. The other arguments go to `solve` or `learn`.
+
+    Parameters
+    ----------
+    problem : Model, Simulator, Log, ready problem, or a function that builds one
+        Solves start from the one before. Runs on a simulator share their seed, and a sweep over
+        discounts shares one set of samples, so it gives no certificates.
+
+    Examples
+    --------
+    >>> from dualmdp import problems
+    >>> found = sweep(problems.forest, discount=0.9, fire=[0.1, 0.5, 0.9])
+    >>> found.changes
+    (Change(state=1, before='wait', after='cut', between=(0.5, 0.9)),)
+    """
+    parameter, values, variants = _variants(arguments, callable(problem))
+    if (
+        isinstance(problem, Simulator)
+        and parameter == "discount"
+        and not arguments.get("constraints")
+    ):
+        del variants[0]["discount"]
+        shared = learn_for_discounts(problem, list(map(checks.discount, values)), **variants[0])
+        return Sweep(parameter, values, tuple(shared))
+    results: list[Result | None] = []
+    solver = Solver()
+    for variant in variants:
+        options = {name: value for name, value in variant.items() if name in _OPTIONS}
+        built = _build(problem, {name: variant[name] for name in variant.keys() - _OPTIONS})
+        if "discount" not in options and not hasattr(built, "discount"):
+            raise InputError("give discount, such as discount=0.95")
+        options.setdefault("discount", getattr(built, "discount", None))
+        if isinstance(built, Simulator | Log):
+            options["seed"] = results[0].seed if results and results[0] else options.get("seed")
+            results.append(learn(built, **options))
+            if results[-1] and results[-1].status == Status.INTERRUPTED:
+                break
+            continue
+        try:
+            exact = {
+                name: options.get(name)
+                for name in ("discount", "tolerance", "start", "constraints")
+            }
+            results.append(solver.solve(getattr(built, "model", built), **exact))
+        except InfeasibleError:
+            results.append(None)
+    return Sweep(parameter, values[: len(results)], tuple(results))
+
+
+def _variants(
+    arguments: dict[str, Any], built: bool
+) -> tuple[str, tuple[Any, ...], list[dict[str, Any]]]:
+    """The swept parameter, its values, and the arguments for each."""
+    limits = arguments.get("constraints")
+    limits = limits if isinstance(limits, Mapping) else {}
+    if strangers := () if built else sorted(arguments.keys() - _OPTIONS):
+        raise InputError(
+            f"{strangers[0]} is no option of sweep, and the problem is no function to take it"
+        )
+    if "checkpoint" in arguments:
+        raise InputError("a sweep is several runs, and a checkpoint holds one; leave it out")
+    own = {
+        name: value
+        for name, value in arguments.items()
+        if name == "discount" or name not in _OPTIONS
+    }
+    swept = [
+        (name, name in limits, value)
+        for name, value in (*own.items(), *limits.items())
+        if _several(value)
+    ]
+    if len(swept) != 1:
+        found = " and ".join(name for name, _, _ in swept) or "none"
+        raise InputError(
+            f"give exactly one parameter as a list, such as discount=[0.9, 0.99]; found {found}"
+        )
+    name, is_limit, given = swept[0]
+    if not 0 < len(given[: _MOST_VALUES + 1]) <= _MOST_VALUES:
+        raise InputError(f"{name} must have from 1 to {_MOST_VALUES:,} values")
+    values = tuple(given.tolist() if isinstance(given, np.ndarray) else given)
+    changed = [{"constraints": {**limits, name: v}} if is_limit else {name: v} for v in values]
+    return name, values, [arguments | change for change in changed]
+
+
+def _several(value: Any) -> bool:
+    return isinstance(value, list | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
+
+
+def _build(problem: Any, arguments: dict[str, Any]) -> Any:
+    if callable(problem):
+        try:
+            inspect.signature(problem).bind(**arguments)
+        except TypeError as error:
+            raise InputError(
+                f"the function that builds the problem does not fit: {error}"
+            ) from None
+        problem = problem(**arguments)
+    if not isinstance(problem, Model | Simulator | Log) and not hasattr(problem, "simulator"):
+        raise InputError(f"sweep needs a Model, a Simulator or a Log, not {show(problem)}")
+    return problem

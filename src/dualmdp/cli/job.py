@@ -1,0 +1,141 @@
+"""What a command's arguments ask for, in calls of the public interface."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import dualmdp as dm
+from dualmdp.cli import load
+
+Done = tuple["dm.Result", dict[str, Any]]
+"""A result, and further figures to show with it."""
+
+_PASSED_ON = "budget tolerance time_limit confidence method noise reward_range seed workers checkpoint progress"
+
+
+class Job:
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        self._given = {
+            name: value for name, value in arguments.items() if value not in (None, [], ())
+        }
+
+    def learn(self) -> Done:
+        with load.cluster(self._given.get("scheduler")) as executor:
+            result = dm.learn(self.sampled, executor=executor, **self._options())
+        return result, self._against_exact(result)
+
+    def solve(self) -> Done:
+        found = self._found
+        return dm.solve(found.model if self._ready else found, **self._options()), {}
+
+    def evaluate(self) -> Done:
+        target = self._found.simulator if self._ready else self._found
+        policy = self._policy(self._given["policy"])
+        with load.cluster(self._given.get("scheduler")) as executor:
+            return dm.evaluate(policy, target, executor=executor, **self._options()), {}
+
+    def sweep(self) -> "dm.Sweep":
+        given = self._given
+        if "discount" in given:
+            given["discount"] = _one_or_more(given["discount"])
+        if "vary" not in given:
+            return dm.sweep(self._found, **self._options(_one_or_more))
+        ((name, values),) = load.assigned("--vary", [given["vary"]], _one_or_more).items()
+        values = values if isinstance(values, list) else [values]
+        build = load.builder(given.get("problem", ""), self._assignments)
+        self._found = build(**{name: values[0]})
+        return dm.sweep(build, **self._options(_one_or_more), **{name: values})
+
+    @property
+    def sampled(self) -> Any:
+        """The simulator or the log."""
+        if isinstance(self._found, dm.Model):
+            return self._found.simulator()
+        return self._found.simulator if self._ready else self._found
+
+    @cached_property
+    def _found(self) -> Any:
+        given = self._given
+        if ("problem" in given) == ("log" in given):
+            raise dm.InputError("give either a problem or --log FILE")
+        table = {
+            key: given[key] for key in ("dead_ends", "episodes", "decimal", "sheet") if key in given
+        }
+        if "columns" in given:
+            table["columns"] = load.assigned(
+                "--columns", given["columns"], lambda text: text.split(",")
+            )
+        if "terminal" in given:
+            table["terminal"] = list(map(load.label, given["terminal"]))
+        if "actions" in given:
+            table["actions"] = list(map(load.label, given["actions"]))
+        if "log" in given:
+            return dm.read_log(given["log"], **table)
+        for name in table.keys() & {"episodes", "actions"}:
+            raise dm.InputError(f"--{name} is only for --log")
+        if load.is_table(given["problem"]):
+            return dm.read_model(given["problem"], **table)
+        for name in table:
+            raise dm.InputError(f"--{name.replace('_', '-')} is only for a table")
+        return load.builder(given["problem"], self._assignments)()
+
+    @property
+    def _ready(self) -> bool:
+        return hasattr(self._found, "discount")
+
+    @property
+    def _assignments(self) -> dict[str, Any]:
+        return load.assigned("--set", self._given.get("assignments", ()), load.literal)
+
+    def _options(self, limit: Callable[[str], Any] = load.literal) -> dict[str, Any]:
+        given = self._given
+        options = {name: given[name] for name in _PASSED_ON.split() if name in given}
+        options["discount"] = given.get("discount", getattr(self._found, "discount", None))
+        if options["discount"] is None:
+            raise dm.InputError("give --discount, such as --discount 0.95")
+        if "guarantee" in given:
+            options["guarantee"] = (
+                None if given["guarantee"].lower() == "none" else given["guarantee"]
+            )
+        if "start" in given:
+            as_typed = given["start"] in getattr(self._found, "states", ())
+            options["start"] = given["start"] if as_typed else load.literal(given["start"])
+        if "constraint" in given:
+            options["constraints"] = load.assigned("--constraint", given["constraint"], limit)
+        if "side_cost_range" in given:
+            ranges = load.assigned("--side-cost-range", given["side_cost_range"], load.literal)
+            options["side_cost_ranges"] = ranges
+        return options
+
+    def _policy(self, spec: str) -> Any:
+        if Path(spec).suffix == ".dmdp":
+            return dm.load(spec).policy
+        return dm.read_policy(spec) if load.is_table(spec) else load.named_object(spec)
+
+    def _against_exact(self, result: "dm.Result") -> dict[str, Any]:
+        """How a learned policy does on the exact model, for a problem that has one."""
+        whole = not result.unknown and result.status != dm.Status.INTERRUPTED
+        if (
+            not (self._ready or isinstance(self._found, dm.Model))
+            or not whole
+            or result.constraints
+        ):
+            return {}
+        model = self._found.model if self._ready else self._found
+        exact = {"discount": result.discount, "tolerance": 0, "start": self._options().get("start")}
+        best, true = dm.solve(model, **exact), dm.evaluate(result.policy, model, **exact)
+        rounding = 1e-9 * abs(best.value.array).max()
+        regret = abs(best.start_value - true.start_value)
+        figures = {
+            "optimum": best.start_value,
+            "value": true.start_value,
+            "regret": regret if regret > rounding else 0.0,
+            "optimal_states": sum(best.losses[pair] <= rounding for pair in result.policy.items()),
+        }
+        return {"exact": figures}
+
+
+def _one_or_more(text: str) -> Any:
+    values = list(map(load.literal, text.split(",")))
+    return values if len(values) > 1 else values[0]

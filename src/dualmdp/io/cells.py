@@ -1,0 +1,100 @@
+"""From the cells of label columns to labels, and from those to positions."""
+
+import re
+import unicodedata
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Ints
+from dualmdp.core.errors import show
+from dualmdp.core.space import in_order, plain
+from dualmdp.io.export import FORMULA
+from dualmdp.io.table import Table
+
+BLANK = -1
+
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,99}", re.ASCII)
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True)
+_FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0", "0.0", ""), False)
+
+Column = tuple[int, Any]
+"""A column's position in the table, and cells fetched from it."""
+
+
+def labelled(table: Table, *uses: Sequence[Column]) -> tuple[list[Hashable], list[Ints]]:
+    """The sorted labels of columns that share them, such as states and next states.
+
+    Each use has one column for each part of a label. Gives each use's positions, `BLANK` where
+    all its parts are empty. A label with only some parts has None for the others.
+    """
+    parts = [_part(table, columns) for columns in zip(*uses, strict=True)]
+    labels, positions = parts[0]
+    if len(parts) > 1:
+        rows = np.column_stack([positions for _, positions in parts])
+        distinct, positions = np.unique(rows, axis=0, return_inverse=True)
+        blank = int((distinct[:1] == BLANK).all()) if len(distinct) else 0
+        names = [[*labels, None] for labels, _ in parts]
+        labels = [tuple(map(list.__getitem__, names, row)) for row in distinct[blank:].tolist()]
+        positions = positions.ravel() - blank
+    return labels, np.split(positions, len(uses))
+
+
+def flags(table: Table, column: int, cells: Any) -> Bools:
+    distinct, codes = _distinct(table, column, cells)
+    words = ["" if cell is None else str(cell).strip().lower() for cell in distinct]
+    for word, cell in zip(words, distinct, strict=True):
+        if word not in _FLAGS:
+            known = ", ".join(f"'{word}'" for word in _FLAGS)
+            place, _ = table.first(f"lower(trim(c{column}::varchar)) not in ({known})", column)
+            raise table.fault(place, column, f"{show(cell)} is not true, false, 1 or 0")
+    return np.array([_FLAGS[word] for word in words], bool)[codes]
+
+
+def _part(table: Table, columns: Sequence[Column]) -> tuple[list[Any], Ints]:
+    found = [_distinct(table, *column) for column in columns]
+    cells = [[_tidy(cell) for cell in distinct] for distinct, _ in found]
+    values = [cell for column in cells for cell in column if cell is not None]
+    kinds = set(map(type, values))
+    objects = any(column in table.labels for column, _ in columns)
+    # Whole numbers turn into floats in a column with gaps, and into text in one with a word.
+    if float in kinds and all(cell.is_integer() for cell in values if type(cell) is float):
+        cells = [
+            [int(cell) if type(cell) is float else cell for cell in column] for column in cells
+        ]
+    if table.file or (str in kinds and len(kinds) > 1 and not objects):
+        cells = [[None if cell is None else str(cell) for cell in column] for column in cells]
+        whole = all(_INTEGER.fullmatch(cell) for column in cells for cell in column if cell)
+        convert = int if whole else _unguarded
+        cells = [[convert(cell) if cell else None for cell in column] for column in cells]
+    labels = in_order({cell for column in cells for cell in column if cell is not None})
+    position = {label: index for index, label in enumerate(labels)} | {None: BLANK}
+    coded = [
+        np.array([position[cell] for cell in column], np.int64)[codes]
+        for column, (_, codes) in zip(cells, found, strict=True)
+    ]
+    return labels, np.concatenate(coded)
+
+
+def _distinct(table: Table, column: int, cells: Any) -> tuple[list[Any], Ints]:
+    if column in table.labels:
+        return table.labels[column], cells.filled(BLANK)
+    values = cells.tolist()
+    if cells.dtype.kind == "M":
+        values = cells.astype("datetime64[us]").tolist()
+    elif cells.dtype == object and not table.text[column]:
+        values = [tuple(cell.tolist()) if isinstance(cell, np.ndarray) else cell for cell in values]
+    position = {cell: index for index, cell in enumerate(dict.fromkeys(values))}
+    return list(position), np.fromiter(map(position.__getitem__, values), np.int64, len(values))
+
+
+def _tidy(cell: Any) -> Any:
+    if isinstance(cell, str):
+        return unicodedata.normalize("NFC", cell.strip()) or None
+    return None if cell != cell else plain(cell)
+
+
+def _unguarded(text: str) -> str:
+    """Without the apostrophe that our own files put before a formula."""
+    return text[1:] if text.startswith("'") and FORMULA.match(text) else text

@@ -1,0 +1,106 @@
+"""Numbers as people write them, read in SQL so that a long table never enters Python."""
+
+from collections.abc import Sequence
+
+from dualmdp.core import checks
+from dualmdp.core.errors import InputError, show
+from dualmdp.io.table import Table
+
+_SAMPLE = 20_000
+_BLANKS = " \u00a0\u202f"
+
+
+class Numbers:
+    """Reads some columns with one decimal mark, which a sample of rows usually shows."""
+
+    def __init__(self, table: Table, columns: Sequence[int], decimal: str | None) -> None:
+        checks.one_of("decimal", decimal, (".", ",", None))
+        self._table = table
+        self._columns = [column for column in columns if table.text[column]]
+        self.mark = decimal or self._evidence(whole=False)
+
+    def settle(self) -> bool:
+        """Decide the mark from all rows if the sample left it open. Says whether that did."""
+        if self.mark:
+            return False
+        self.mark = self._evidence(whole=True)
+        return self.mark is not None
+
+    def sql(self, column: int) -> str:
+        """The column as doubles: null where a cell is no number, or needs a mark not yet known."""
+        if not self._table.text[column]:
+            return f"try_cast(c{column} as double)"
+        cell = f"c{column}::varchar"
+        if self.mark:
+            return _parsed(cell, self.mark)
+        return f"case when not ({_marked(cell)}) then {_parsed(cell, '.')} end"
+
+    def refusal(self, column: int, place: str, cell: object) -> InputError:
+        blank = cell is None or not str(cell).strip()
+        style = " with a decimal comma" if self.mark == "," else ""
+        problem = "the cell is empty" if blank else f"{show(cell)} is not a finite number{style}"
+        return self._table.fault(place, column, problem)
+
+    def _evidence(self, whole: bool) -> str | None:
+        if not self._columns:
+            return None
+        cells = ", ".join(f"c{column}::varchar" for column in self._columns)
+        rows = "t" if whole else f"(from t limit {_SAMPLE})"
+        dot, comma = (f"{_parsed('x', mark)} is not null" for mark in ".,")
+        found = self._table.fetch(
+            "select min(x) filter (dot and not comma), min(x) filter (comma and not dot), "
+            "min(x) filter (dot and comma and contains(x, '.')), "
+            "min(x) filter (dot and comma and contains(x, ',')) "
+            f"from (select x, {dot} as dot, {comma} as comma "
+            f"from (select unnest([{cells}]) as x from {rows}) where {_marked('x')})"
+        )
+        only_dot, only_comma, either_dot, either_comma = (column.tolist()[0] for column in found)
+        semicolons = self._table.delimiter == ";"
+        if bool(only_dot) != bool(only_comma):
+            return "." if only_dot else ","
+        if only_dot:
+            raise self._unclear(
+                only_dot if semicolons else only_comma, "has another decimal mark than other cells"
+            )
+        # 1.234 and 1,234 are each read as the kind of file suggests, and never against it.
+        doubtful, expected = (
+            (either_dot, either_comma) if semicolons else (either_comma, either_dot)
+        )
+        if doubtful and whole:
+            raise self._unclear(doubtful, "may have a decimal mark or a thousands separator")
+        return ("," if semicolons else ".") if expected and not doubtful else None
+
+    def _unclear(self, cell: str, problem: str) -> InputError:
+        literal = "'" + cell.replace("'", "''") + "'"
+        for column in self._columns:
+            condition = f"c{column}::varchar = {literal}"
+            if len(self._table.fetch(f"select 1 from t where {condition} limit 1")[0]):
+                break
+        place = self._table.first(condition, column)[0]
+        return self._table.fault(
+            place, column, f"{cell!r} {problem}; give decimal='.' or decimal=','"
+        )
+
+
+def _marked(cell: str) -> str:
+    return f"contains({cell}, '.') or contains({cell}, ',')"
+
+
+def _parsed(cell: str, mark: str) -> str:
+    """Plain numbers at once. Then thousands, a typeset minus, a currency, percents and fractions."""
+    other = "," if mark == "." else "."
+    dotted = cell if mark == "." else f"replace({cell}, ',', '.')"
+    plain = f"case when not contains({cell}, '{other}') then try_cast({dotted} as double) end"
+    tidy = f"trim(regexp_replace(replace({cell}, '−', '-'), '[$€£¥]', ''), '{_BLANKS}\t')"
+    groups = f"[{other}{_BLANKS}''’]"  # noqa: RUF001
+    pattern = (
+        rf"[+-]?([1-9]\d{{0,2}}({groups}\d{{3}})+|\d*)([{mark}]\d*)?([eE][+-]?\d+)?[{_BLANKS}]?%?"
+    )
+    digits = f"replace(regexp_replace({tidy}, '{groups}|%', '', 'g'), ',', '.')"
+    percent = f"case when ends_with({tidy}, '%') then 'e-2' else '' end"
+    above, below = (f"try_cast(split_part({tidy}, '/', {part}) as double)" for part in (1, 2))
+    return (
+        f"coalesce({plain}, case when regexp_full_match({tidy}, '{pattern}') "
+        f"then try_cast({digits} || {percent} as double) "
+        rf"when regexp_full_match({tidy}, '-?\d+/[1-9]\d*') then {above} / {below} end)"
+    )

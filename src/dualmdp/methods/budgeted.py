@@ -1,0 +1,158 @@
+"""Guided learning under limits on side costs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dualmdp.certificates.fit import Bound, Fit, estimate_from
+from dualmdp.core.arrays import Floats, Sparse
+from dualmdp.core.counts import Counts
+from dualmdp.core.goal import Goal, Limits
+from dualmdp.core.solution import Constraint, Solution
+from dualmdp.core.state import State
+from dualmdp.core.transitions import Transitions
+from dualmdp.methods.focus import normalised, value_shares
+from dualmdp.methods.guided import Design, Guided
+from dualmdp.planning.chain import policy_value
+from dualmdp.planning.constrained import Planner
+
+_TIGHTENINGS = 8
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """A policy's fits for the reward, each side cost and their priced sum."""
+
+    reward: Fit
+    sides: list[Fit]
+    priced: Fit
+    prices: Floats
+    intervals: Floats
+    """(constraints, 2): the least and the most that each use can be."""
+
+
+class WithinLimits(Guided):
+    """Counts each side cost as a negative reward of its own, on the same transitions.
+
+    The estimated model is solved with limits that are tightened until the upper end of each use's
+    interval is within the user's limit. For any prices λ ≥ 0, no policy within the limits beats the
+    chosen one by more than its regret on ``reward − λ·costs`` plus ``λ·(limits − use)``.
+    """
+
+    def __init__(self, counts: Counts, goal: Goal, design: Design) -> None:
+        super().__init__(counts, goal, design)
+        self._sides = [Counts(counts.space, counts.groups, counts.interleaved) for _ in goal.caps]
+        self._limits = np.array([cap.limit for cap in goal.caps])
+        self._choice: _Choice | None = None
+
+    @property
+    def feasible(self) -> bool:
+        """Whether the last look showed the policy to be within every limit."""
+        return self._choice is not None and bool(
+            (self._choice.intervals[:, 1] <= self._limits).all()
+        )
+
+    def tell(self, block: Transitions) -> None:
+        assert block.side is not None
+        super().tell(block)
+        for counts, costs in zip(self._sides, block.side, strict=True):
+            counts.add(Transitions(block.pair, block.next_state, -costs))
+
+    def look(self, certify: Callable[[Fit], Bound]) -> Bound:
+        self._choice = choice = self._choose(certify)
+        self._fit = choice.priced
+        priced, slack = certify(choice.priced), self._limits - choice.intervals[:, 0]
+        parts = np.append(priced.regret, choice.prices * np.maximum(slack, 0.0))
+
+        def shares() -> Floats:
+            widths = [normalised(value_shares(fit)) for fit in choice.sides]
+            weights = (
+                parts if self.feasible and parts.any() else np.append(0.5, np.ones(len(widths)))
+            )
+            return np.asarray(weights @ np.array([normalised(priced.shares()), *widths]))
+
+        span = choice.reward.limits.ceiling - choice.reward.limits.floor
+        regret = min(float(parts.sum()), span) if self.feasible else span
+        return Bound(regret, priced.open_pairs, lambda: certify(choice.reward).interval(), shares)
+
+    def result_fit(self) -> Fit:
+        assert self._choice
+        return self._choice.reward
+
+    def candidate(self) -> Solution:
+        assert self._choice
+        choice = self._choice
+        constraints = {
+            cap.name: Constraint(cap.limit, 0.0 - float(fit.start @ fit.value), price, tuple(ends))
+            for cap, fit, price, ends in zip(
+                self._goal.caps,
+                choice.sides,
+                choice.prices.tolist(),
+                choice.intervals.tolist(),
+                strict=True,
+            )
+        }
+        losses = choice.priced.solution().losses
+        return replace(choice.reward.solution(), losses=losses, constraints=constraints)
+
+    def snapshot(self) -> State:
+        return super().snapshot() | {"sides": [counts.snapshot() for counts in self._sides]}
+
+    def restore(self, state: State, unanswered: int) -> None:
+        super().restore(state, unanswered)
+        for counts, stored in zip(self._sides, state["sides"], strict=True):
+            counts.restore(stored)
+
+    def _choose(self, certify: Callable[[Fit], Bound]) -> _Choice:
+        goal = self._goal
+        goals = [goal, *(goal.for_cap(cap) for cap in goal.caps)]
+        estimates = list(map(estimate_from, [self.counts, *self._sides], goals))
+        mdps = [estimate.mdp for _, estimate in estimates]
+
+        def fit(number: int, policy: Sparse) -> Fit:
+            value, counts = (
+                policy_value(mdps[number], policy, goal.discount),
+                [self.counts, *self._sides],
+            )
+            limits, estimate = estimates[number]
+            return Fit(goals[number], limits, counts[number], estimate, policy, value, chosen=True)
+
+        costs, start = (
+            -np.array([mdp.reward for mdp in mdps[1:]]),
+            self.counts.space.distribution(goal.start),
+        )
+        planner, margin = Planner(mdps[0], costs, goal.discount, start), np.zeros(len(costs))
+        for attempt in range(_TIGHTENINGS):
+            plan = planner.solve(self._limits - margin)
+            sides = [fit(number, plan.policy) for number in range(1, len(mdps))]
+            intervals = np.array([_use_interval(side, certify(side)) for side in sides])
+            if not plan.feasible or (intervals[:, 1] <= self._limits).all():
+                break
+            margin = np.maximum(margin, intervals[:, 1] - plan.use) * (1.02 + 0.05 * attempt)
+        prices = plan.prices if plan.feasible else np.zeros(len(costs))
+        reward = fit(0, plan.policy)
+        return _Choice(reward, sides, _priced(reward, sides, prices), prices, intervals)
+
+
+def _use_interval(side: Fit, bound: Bound) -> Floats:
+    return np.asarray(0.0 - np.clip(bound.interval(), side.limits.floor, side.limits.ceiling)[::-1])
+
+
+def _priced(reward: Fit, sides: list[Fit], prices: Floats) -> Fit:
+    """The fit of the reward less the priced side costs."""
+    parts = tuple(zip([1.0, *prices.tolist()], [reward, *sides], strict=True))
+
+    def total(of: Callable[[Fit], Floats]) -> Floats:
+        return np.sum([weight * of(fit) for weight, fit in parts], axis=0)  # type: ignore[no-any-return]
+
+    low, high = total(lambda fit: np.array([fit.limits.low, fit.limits.high])).tolist()
+    mdp = replace(reward.mdp, reward=total(lambda fit: fit.mdp.reward))
+    return replace(
+        reward,
+        limits=Limits.of(low, high, reward.goal.discount, reward.goal.can_end),
+        counts=reward.counts.plus([(weight, fit.counts) for weight, fit in parts[1:]]),
+        estimate=replace(reward.estimate, mdp=mdp),
+        value=total(lambda fit: fit.value),
+        parts=parts,
+    )

@@ -1,0 +1,219 @@
+"""A result as a web page in plain words, and as a short table in a notebook."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from dualmdp.core.errors import InputError
+from dualmdp.core.findings import Findings
+from dualmdp.core.solution import Status
+from dualmdp.report import summary
+
+_PAGE_SIZE, _LISTED = 50, 10
+_CAUTIONS = {
+    Status.BUDGET_EXHAUSTED: "The run stopped before it reached the accuracy that was asked for.",
+    Status.INTERRUPTED: "The run was stopped early, so this is only the best answer so far.",
+    Status.RUNNING: "The run is still going, so this is only the best answer so far.",
+    Status.INSUFFICIENT_DATA: "There were too few data to give the assurance that was asked for.",
+}
+
+
+def in_notebook(found: Findings) -> str:
+    header, *rows = summary.policy_rows(found, _LISTED)
+    more = [f"... and {len(found.policy) - _LISTED:,} more states"] * (len(found.policy) > _LISTED)
+    above, below = (
+        "<br>".join(map(escape, x))
+        for x in (summary.headline(found), more + summary.remarks(found))
+    )
+    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p>{_table(header, rows, {2})}<p>{below}</p></div>'
+
+
+def render(found: Findings, columns: dict[str, list[Any]], title: str | None) -> str:
+    """`columns` is the result's table, with a row for each state."""
+    name, unknown = "Cost" if found.minimize else "Value", set(found.unknown)
+    header = ["State", "Do this", name, "Visits", "Next best", "Loss from the next best"]
+    mixes = columns.get("probabilities") or [None] * len(found.states)
+    rows = []
+    for state, action, value, visits, second, loss, mix in zip(
+        *list(columns.values())[:6], mixes, strict=True
+    ):
+        advice = "(no advice)" if state in unknown else "(the end)"
+        if mix or action is not None or state in found.policy:
+            advice = summary.action_text(found, state) if mix else str(action)
+        rows.append(
+            [str(state), advice, value, visits, None if loss is None else str(second), loss]
+        )
+
+    body = [
+        *(f'<p class="caution">{escape(line)}</p>' for line in _cautions(found)),
+        _section("What to do", *_what_to_do(found, rows, header)),
+        _section("What it is worth", *map(_paragraph, _worth(found))),
+        *([_section("Budgets", *_budgets(found))] if found.constraints else []),
+        _section("How sure this is", *map(_paragraph, _sureness(found))),
+        _section("Close calls", *_close_calls(found, rows, header)),
+        _section("In pictures", _picture(found)),
+    ]
+    data = [[float(f"{x:.6g}") if isinstance(x, float) else x for x in row] for row in rows]
+    template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+    return template.substitute(
+        title=escape(title or "The best policy found"),
+        body="\n".join(body),
+        table=_table(header, rows[:_PAGE_SIZE], {2, 3, 5}),
+        rows=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        page_size=_PAGE_SIZE,
+        footer="<br>".join(
+            map(escape, [f"Made by dualmdp. {summary.headline(found)[0]}", *found.notes])
+        ),
+    )
+
+
+def _cautions(found: Findings) -> list[str]:
+    lines = [_CAUTIONS[found.status]] if found.status in _CAUTIONS else []
+    for name, each in found.constraints.items():
+        if found.calls and each.use_interval[1] > each.limit:
+            lines.append(f"This policy may go over the budget for {name}.")
+    if found.unknown:
+        lines.append(
+            f"There is no advice for {_count(len(found.unknown), 'state')}, for lack of data."
+        )
+    return lines
+
+
+def _what_to_do(found: Findings, rows: list[list[Any]], header: list[str]) -> list[str]:
+    common = Counter(map(str, found.policy.values())).most_common(4)
+    shares = "; ".join(f"“{action}” in {_count(count, 'state')}" for action, count in common)
+    lines = [
+        f"Whenever a decision is due, look up the present state and take its action. The most common advice is {shares}."
+        if common
+        else "There is no advice yet."
+    ]
+    if found.policy.matrix.nnz > len(found.policy):
+        lines.append(
+            "Where several actions are listed with percentages, pick one at random with those chances."
+        )
+    busiest = sorted((row for row in rows if row[3]), key=lambda row: -row[3])[:_LISTED]
+    lines.append(
+        "These states come up most. Visits are counted like rewards, so later ones count less."
+    )
+    return [*map(_paragraph, lines), _table(header[:4], [row[:4] for row in busiest], {2, 3})]
+
+
+def _worth(found: Findings) -> list[str]:
+    verb, name = ("cost", "cost") if found.minimize else ("earn", "reward")
+    if math.isnan(found.start_value):
+        return ["That is not known yet, because some starting states have no data."]
+    lines = [
+        f"From the start, this policy is expected to {verb} {_number(found.start_value)} in all. Each "
+        f"step's {name} counts {100 * found.discount:.10g}% as much as that of the step before."
+    ]
+    if coverage := found.coverage:
+        change = f"{_number(abs(coverage.gain))} {'better' if coverage.gain > 0 else 'worse'}"
+        lines.append(
+            f"The behaviour in the log would {verb} about {_number(coverage.logged_value)}. This "
+            f"policy is estimated to be {change if coverage.gain else 'no different'}."
+        )
+    return lines
+
+
+def _budgets(found: Findings) -> list[str]:
+    rows = [
+        [name, each.limit, each.use, each.shadow_price] for name, each in found.constraints.items()
+    ]
+    lines = [
+        "The last column is how much better the result would be with one more unit of that budget. Budgets hold on average, not in every run."
+    ]
+    return [
+        _table(["Budget", "Limit", "Expected use", "Worth of one more unit"], rows, {1, 2, 3}),
+        *map(_paragraph, lines),
+    ]
+
+
+def _sureness(found: Findings) -> list[str]:
+    certificate, other = (
+        found.certificate,
+        "other policy" + " within the budgets" * bool(found.constraints),
+    )
+    source = (
+        f"{found.coverage.rows:,} logged decisions"
+        if found.coverage
+        else f"{found.calls:,} simulated steps"
+    )
+    if certificate is None:
+        return [
+            f"The figures are estimates from {source}. They come with no guarantee: a better policy may exist, and the true figures may differ."
+        ]
+    regret = summary.rounded_up(certificate.regret)
+    if certificate.kind == "exact":
+        return [
+            f"The figures are exact for the model as given. No {other} does better by more than {regret}."
+        ]
+    low, high = map(_number, certificate.value_interval)
+    kind = "is proved" if certificate.kind == "rigorous" else "rests on a statistical approximation"
+    truth = "the future is like the log" if found.coverage else "the simulator is true to life"
+    return [
+        f"With {100 * certificate.confidence:.10g}% confidence, the true figure lies between {low} and "
+        f"{high}, and no {other} does better by more than {regret}.",
+        f"This {kind}, from {source}. It assumes that {truth}.",
+    ]
+
+
+def _close_calls(found: Findings, rows: list[list[Any]], header: list[str]) -> list[str]:
+    rivalled = [row for row in rows if row[5] is not None and row[3]]
+    if not rivalled:
+        return [_paragraph("No state that comes up has a second action to compare with.")]
+    closest = sorted(rivalled, key=lambda row: (abs(row[5]), -row[3]))[:_LISTED]
+    lines = [
+        "Here the next best action is nearly as good, so other concerns may tip the choice. The loss is that of taking it once."
+    ]
+    if found.open_states:
+        lines.append(
+            f"In {_count(len(found.open_states), 'state')} the data do not yet prove that the advice is the very best."
+        )
+    kept = 0, 1, 4, 5
+    table = _table([header[i] for i in kept], [[row[i] for i in kept] for row in closest], {3})
+    return [*map(_paragraph, lines), table]
+
+
+def _picture(found: Findings) -> str:
+    try:
+        from dualmdp.report.plots import as_data_address
+    except InputError as error:
+        return _paragraph(f"There are none here: {error}.")
+    return f'<img alt="The action, the value and the visits of each state" src="{as_data_address(found)}">'
+
+
+def _section(heading: str, *parts: str) -> str:
+    return "\n".join([f"<h2>{heading}</h2>", *parts])
+
+
+def _paragraph(words: str) -> str:
+    return f"<p>{escape(words)}</p>"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], numeric: set[int]) -> str:
+    def line(tag: str, cells: Sequence[Any]) -> str:
+        texts = (
+            "" if x is None else _number(x) if isinstance(x, float) else escape(x) for x in cells
+        )
+        kinds = (' class="number"' * (i in numeric) for i in range(len(cells)))
+        return (
+            "<tr>"
+            + "".join(f"<{tag}{kind}>{x}</{tag}>" for kind, x in zip(kinds, texts, strict=True))
+            + "</tr>"
+        )
+
+    body = "".join(line("td", row) for row in rows)
+    return f'<div class="scroll"><table><thead>{line("th", header)}</thead><tbody>{body}</tbody></table></div>'
+
+
+def _number(number: float) -> str:
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def _count(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'s' * (count != 1)}"

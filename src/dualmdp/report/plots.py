@@ -1,0 +1,267 @@
+"""Figures of a result and of a sweep."""
+
+import base64
+import io
+import os
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, by_group
+from dualmdp.core.errors import InputError
+from dualmdp.core.findings import Findings
+from dualmdp.core.series import Series
+from dualmdp.report.summary import action_text, text
+
+try:
+    import matplotlib
+    from matplotlib.figure import Figure
+    from matplotlib.patches import Patch
+    from matplotlib.ticker import MaxNLocator
+except ImportError:
+    raise InputError(
+        "plots need Matplotlib; in the project's folder, run: pip install '.[plot]'"
+    ) from None
+
+_RANKED, _NAMED_ACTIONS, _SWEPT_STATES = 15, 10, 40
+_STYLE: Any = {
+    "text.parse_math": False,  # A label with two dollar signs is text.
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "agg.path.chunksize": 10_000,
+}
+
+
+def deliver(
+    draw: Callable[[Any, Any], None], data: Any, path: str | os.PathLike[str] | None
+) -> Any:
+    """A figure, written to `path` if there is one, and otherwise known to pyplot."""
+    with _style():
+        if path is None:
+            from matplotlib import pyplot
+
+            figure = pyplot.figure(layout="constrained")
+        else:
+            figure = Figure(layout="constrained")
+        draw(figure, data)
+        if path is not None:
+            try:
+                figure.savefig(path, dpi=110)
+            except (OSError, ValueError) as error:
+                raise InputError(f"{path} could not be written ({error})") from None
+    return figure
+
+
+def as_data_address(found: Findings) -> str:
+    figure, picture = Figure(layout="constrained"), io.BytesIO()
+    with _style():
+        draw_result(figure, found)
+        figure.savefig(picture, format="png", dpi=130, metadata={"Software": None})
+    return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
+
+
+@contextmanager
+def _style() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def draw_result(figure: Any, found: Findings) -> None:
+    first_pair = found.space.first_pair
+    visits = by_group(np.add, found.occupancy.array, first_pair)
+    spent = by_group(np.add, found.spent.array, first_pair)
+    panels = {
+        "Cost" if found.minimize else "Value": found.value.array,
+        "Expected discounted visits": visits,
+    }
+    if spent.any():
+        panels["Rows in the log" if found.coverage else "Calls"] = spent
+    bounds = [(past.calls, past.regret) for past in found.history if past.regret]
+    count = 1 + len(panels) + (len(bounds) > 1)
+    columns = 2 if count == 4 else 3
+    rows = -(-count // columns)
+    figure.set_size_inches(12, 3.6 * rows)
+    axes = iter([figure.add_subplot(rows, columns, place + 1) for place in range(count)])
+    view = _view(found.states, visits)
+    view.policy(next(axes), found)
+    for title, numbers in panels.items():
+        view.numbers(panel := next(axes), numbers)
+        panel.set_title(title)
+    if len(bounds) > 1:
+        panel = next(axes)
+        panel.loglog(*zip(*bounds, strict=True), "o-", markersize=3)
+        panel.set(title="Bound on regret", xlabel="calls")
+        _plain_log_ticks(panel.xaxis, panel.yaxis)
+
+
+def draw_sweep(figure: Any, series: Series) -> None:
+    figure.set_size_inches(12, 4.5)
+    left, right = figure.subplots(1, 2)
+    solved = [found for found in series.results if found]
+    names = [f"{x:.6g}" if isinstance(x, float) else _short(x) for x in series.values]
+    worth = [found.start_value if found else np.nan for found in series.results]
+    left.plot(series.values if _numeric(series.values) else names, worth, "o-")
+    title = "Cost" if solved and solved[0].minimize else "Value"
+    left.set(title=f"{title} from the start", xlabel=series.parameter)
+
+    moving = Counter(change.state for change in series.changes)
+    if not moving:
+        right.set_axis_off()
+        right.set_title("No state changes its action")
+        return
+    ordered = [state for state in solved[0].states if state in moving] or list(moving)
+    states = ordered[:: -(-len(ordered) // _SWEPT_STATES)]
+    cells = [
+        found.policy.get(state) if found else None for state in states for found in series.results
+    ]
+    _actions(
+        right,
+        cells,
+        lambda codes, **style: right.imshow(codes.reshape(len(states), -1), aspect="auto", **style),
+    )
+    right.set_yticks(range(len(states)), map(_short, states), fontsize=7 if len(states) > 20 else 9)
+    every = -(-len(names) // 10)
+    right.set_xticks(range(len(names))[::every], names[::every])
+    shown = f"{len(states)} of the {len(ordered):,}" if len(states) < len(ordered) else "the"
+    right.set(
+        title=f"Action in {shown} states that change", xlabel=series.parameter, ylabel="state"
+    )
+
+
+class _Line:
+    """States that are numbers."""
+
+    def __init__(self, states: Sequence[Any]) -> None:
+        self._order = np.argsort(states)
+        self._x = np.array(states, float)[self._order]
+
+    def policy(self, axes: Any, found: Findings) -> None:
+        chosen = found.policy.array[self._order]
+        used, position = np.unique(chosen[chosen >= 0], return_inverse=True)
+        actions = [found.actions[index] for index in used.tolist()]
+        heights = np.array(actions, float)[position] if _numeric(actions) else position
+        axes.plot(self._x[chosen >= 0], heights, "o", markersize=4 if len(chosen) < 200 else 1)
+        if not _numeric(actions):
+            every = -(-len(actions) // 15) or 1
+            axes.set_yticks(range(len(actions))[::every], map(_short, actions[::every]))
+            axes.margins(y=0.2)
+        elif len(actions) <= 8:
+            axes.set_yticks(actions)
+        self._finish(axes)
+        axes.set_title("Action")
+
+    def numbers(self, axes: Any, numbers: Floats) -> None:
+        axes.plot(self._x, numbers[self._order], "o-" if len(self._x) < 50 else "-", markersize=3)
+        self._finish(axes)
+
+    def _finish(self, axes: Any) -> None:
+        axes.set_xlabel("state")
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=not (self._x % 1).any()))
+
+
+class _Map:
+    """States that are pairs of numbers, the first across and the second up."""
+
+    def __init__(self, states: Sequence[Any]) -> None:
+        points = np.array(states, float)
+        (self._x, across), (self._y, up) = (
+            np.unique(side, return_inverse=True) for side in points.T
+        )
+        self._cells = up, across
+        self._names = getattr(states[0], "_fields", ("first part of the state", "second part"))
+        self.full = len(self._x) * len(self._y) <= 50 * len(states)
+
+    def policy(self, axes: Any, found: Findings) -> None:
+        cells = [
+            None if index < 0 else found.actions[index] for index in found.policy.array.tolist()
+        ]
+        _actions(axes, cells, lambda codes, **style: self._mesh(axes, codes, **style))
+        axes.set_title("Action")
+
+    def numbers(self, axes: Any, numbers: Floats) -> None:
+        axes.figure.colorbar(self._mesh(axes, numbers), ax=axes)
+
+    def _mesh(self, axes: Any, numbers: Floats, **style: Any) -> Any:
+        grid = np.full((len(self._y), len(self._x)), np.nan)
+        grid[self._cells] = numbers
+        axes.set(xlabel=self._names[0], ylabel=self._names[1])
+        for axis, ticks in ((axes.xaxis, self._x), (axes.yaxis, self._y)):
+            axis.set_major_locator(MaxNLocator(6, integer=not (ticks % 1).any()))
+        return axes.pcolormesh(self._x, self._y, grid, shading="nearest", rasterized=True, **style)
+
+
+class _Ranked:
+    """Any other states: the most visited ones, in that order."""
+
+    def __init__(self, states: Sequence[Hashable], visits: Floats) -> None:
+        self._top = np.argsort(-visits, kind="stable")[:_RANKED]
+        self._states = [states[index] for index in self._top.tolist()]
+
+    def policy(self, axes: Any, found: Findings) -> None:
+        for row, state in enumerate(self._states):
+            advice = action_text(found, state) if state in found.policy else "none"
+            axes.text(0.02, row, _short(advice, 30), va="center", fontsize=9)
+        self._finish(axes)
+        axes.spines["bottom"].set_visible(False)
+        axes.set(xticks=[], title="Action, most visited states first")
+
+    def numbers(self, axes: Any, numbers: Floats) -> None:
+        axes.barh(range(len(self._top)), numbers[self._top])
+        self._finish(axes)
+
+    def _finish(self, axes: Any) -> None:
+        axes.set_yticks(range(len(self._states)), map(_short, self._states), fontsize=9)
+        axes.set_ylim(len(self._states) - 0.4, -0.6)
+
+
+def _view(states: Sequence[Hashable], visits: Floats) -> _Line | _Map | _Ranked:
+    if _numeric(states):
+        return _Line(states)
+    if (
+        all(isinstance(s, tuple) and len(s) == 2 and _numeric(s) for s in states)
+        and (view := _Map(states)).full
+    ):
+        return view
+    return _Ranked(states, visits)
+
+
+def _actions(axes: Any, cells: list[Any], paint: Callable[..., Any]) -> None:
+    """Paint actions by their number if they are many numbers, and otherwise by a legend."""
+    counts = Counter(cell for cell in cells if cell is not None)
+    if len(counts) > 5 and _numeric(list(counts)):
+        axes.figure.colorbar(paint(np.array(cells, float)), ax=axes, label="action")
+        return
+    named = sorted((action for action, _ in counts.most_common(_NAMED_ACTIONS - 1)), key=str)
+    codes = {action: len(named) for action in counts} | {
+        action: i for i, action in enumerate(named)
+    }
+    paint(np.array([codes.get(cell, np.nan) for cell in cells]), cmap="tab10", vmin=-0.5, vmax=9.5)
+    labels = [*map(_short, named), *["others"] * (len(counts) > len(named))]
+    patches = [Patch(color=f"C{index}") for index in range(len(labels))]
+    axes.legend(patches, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+
+
+def _plain_log_ticks(*sides: Any) -> None:
+    for side in sides:
+        side.set_major_formatter(lambda x, _: f"{x:,.0f}" if 1 <= x < 1e7 else f"{x:g}")
+        low, high = side.get_view_interval()
+        side.set_minor_formatter(
+            lambda x, _, few=high < 20 * low: f"{x:g}" * (few and f"{x:e}"[0] in "25")
+        )
+
+
+def _numeric(labels: Sequence[Any]) -> bool:
+    return all(isinstance(x, Real) and not isinstance(x, bool) and abs(x) < 1e300 for x in labels)
+
+
+def _short(label: Any, most: int = 22) -> str:
+    shown = text(label)
+    return shown if len(shown) <= most else shown[: most - 1] + "…"

@@ -1,0 +1,200 @@
+import numpy as np
+import pytest
+
+import dualmdp as dm
+from benchmarks.constraints import highs
+from tests.helpers import random_arrays, same_result
+
+
+def random_model(seed, count, **options):
+    P, numbers = random_arrays(seed, states=25, actions=4)
+    rng = np.random.default_rng(seed)
+    side = {f"c{k}": rng.random((25, 4)) * 10.0**k for k in range(count)}
+    model = dm.Model.from_arrays(
+        P, side_costs=side, **{"costs" if seed % 2 else "rewards": numbers}, **options
+    )
+    return model, side
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("seed", range(6))
+def test_solve_agrees_with_highs(seed, count):
+    model, side = random_model(seed, count, start=0 if seed % 3 else None)
+    limits = {name: 4.2 * 10.0**k for k, name in enumerate(side)}
+    result = dm.solve(model, discount=0.9, constraints=limits)
+    start = np.eye(25)[0] if seed % 3 else np.full(25, 1 / 25)
+    value, prices = highs(
+        model, 0.9, start, [x.ravel() for x in side.values()], list(limits.values())
+    )
+    assert result.start_value == pytest.approx(value, rel=1e-7) and result.certificate.regret < 1e-6
+    for (name, each), price in zip(result.constraints.items(), prices, strict=True):
+        assert each.use == pytest.approx(result.occupancy.array @ side[name].ravel())
+        assert each.use <= each.limit * (1 + 1e-8) and each.shadow_price == pytest.approx(
+            price, abs=1e-5
+        )
+    assert len(result.policy) == 25 and result.policy.matrix.nnz <= 25 + count
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_many_tied_states_need_few_coins(count):
+    size, P = 200, np.tile(np.eye(200), (count + 1, 1, 1))
+    uses = np.tile(np.eye(count + 1), (size, 1, 1))
+    side = {f"c{k}": uses[:, k + 1] for k in range(count)}
+    model = dm.Model.from_arrays(P, rewards=sum(side.values()), side_costs=side)
+    result = dm.solve(model, discount=0.5, constraints=dict.fromkeys(side, 0.617))
+    assert (
+        result.start_value == pytest.approx(0.617 * count)
+        and result.policy.matrix.nnz <= size + count
+    )
+
+
+def test_an_unreached_state_weighs_the_price():
+    table = {
+        "here": {"rest": (0, 0), "work": (2, 1)},
+        "away": {"rest": (0, 0), "work": (3, 1), "waste": (4, 9)},
+    }
+    model = dm.Model.from_outcomes(
+        lambda s, a: [(1, s, table[s][a][0], False, {"fuel": table[s][a][1]})],
+        states=list(table),
+        actions=table.get,
+    )
+    result = dm.solve(model, discount=0.5, start="here", constraints={"fuel": 0.5})
+    assert result.policy.probabilities("here") == pytest.approx({"rest": 0.75, "work": 0.25})
+    assert (result.policy["away"], result.constraints["fuel"].shadow_price) == (
+        "work",
+        pytest.approx(2),
+    )
+    assert dm.solve(
+        model, discount=0.5, start="here", constraints={"fuel": 0}
+    ).start_value == pytest.approx(0)
+    assert (
+        dm.solve(model, discount=0.5, constraints={"fuel": 1e30}).constraints["fuel"].shadow_price
+        == 0
+    )
+
+
+def test_an_impossible_budget_says_the_least():
+    model = dm.Model.from_arrays(
+        np.ones((2, 1, 1)), rewards=[[0, 1]], side_costs={"a": [[1, 2]], "b": [[2, 1]]}
+    )
+    with pytest.raises(
+        dm.InfeasibleError, match=r"'a' within 1: the least that can be reached is 2$"
+    ) as caught:
+        dm.solve(model, discount=0.5, constraints={"a": 1, "b": 9})
+    assert caught.value.least == pytest.approx({"a": 2, "b": 2})
+    with pytest.raises(
+        dm.InfeasibleError, match="all the limits at once; the nearest uses 'a' 3, 'b' 3"
+    ):
+        dm.solve(model, discount=0.5, constraints={"a": 2.5, "b": 2.5})
+    with pytest.raises(dm.InputError, match="no side cost 'c'; it has 'a', 'b'"):
+        dm.solve(model, discount=0.5, constraints={"c": 1})
+
+
+def engine(heat, gear, rng):
+    after = 1 if rng.random() < 0.2 + 0.3 * gear else 0
+    return (
+        after,
+        gear * (1 - 0.4 * heat) + 0.1 * rng.random(),
+        False,
+        {"fuel": 1.0 * gear * (rng.random() < 0.5)},
+    )
+
+
+def batched_engine(heat, gear, rng):
+    u = rng.random((3, len(heat)))
+    return (
+        1 * (u[0] < 0.2 + 0.3 * gear),
+        gear * (1 - 0.4 * heat) + 0.1 * u[1],
+        False,
+        {"fuel": gear * (u[2] < 0.5)},
+    )
+
+
+ENGINE = {"states": 2, "actions": 3, "reward_range": (0, 2.1), "side_cost_ranges": {"fuel": (0, 2)}}
+HOT = 0.2 + 0.3 * np.arange(3)
+TRUTH = {"P": np.tile(np.c_[1 - HOT, HOT], (2, 1, 1))}
+FUEL, PAY = np.tile(0.5 * np.arange(3), (2, 1)), np.outer([1, 0.6], range(3)) + 0.05
+MODEL = dm.Model.from_arrays(**TRUTH, rewards=PAY, side_costs={"fuel": FUEL})
+LIMIT = {"discount": 0.8, "constraints": {"fuel": 2.0}}
+
+
+def is_honest(result):
+    true = dm.evaluate(result.policy, MODEL, discount=0.8)
+    low, high = result.certificate.value_interval
+    within = true.occupancy.array @ FUEL.ravel() <= 2.0 and low <= true.start_value <= high
+    return (
+        within
+        and dm.solve(MODEL, **LIMIT).start_value - true.start_value <= result.certificate.regret
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"noise": "independent"}, {"guarantee": "rigorous"}], ids=str
+)
+def test_learn_keeps_to_the_true_budget(options):
+    simulator = dm.Simulator(engine, **ENGINE)
+    results = [
+        dm.learn(simulator, budget=20_000, seed=seed, **LIMIT, **options) for seed in range(10)
+    ]
+    assert all(map(is_honest, results)) and max(result.certificate.regret for result in results) < 3
+    assert results[0].constraints["fuel"].shadow_price > 0.5
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: dm.Simulator(engine, **ENGINE),
+        lambda: dm.Simulator.compiled(engine, **ENGINE),
+        lambda: dm.Simulator.batched(batched_engine, **ENGINE),
+        MODEL.simulator,
+    ],
+)
+def test_a_tolerance_with_every_kind_of_step(make):
+    result = dm.learn(make(), tolerance=0.2, seed=0, **LIMIT)
+    assert result.status == "certified" and is_honest(result)
+    assert result.constraints["fuel"].use_interval[1] <= 2
+
+
+def test_a_budget_that_samples_cannot_show_to_be_kept():
+    for limit, budget in ((-1, 5000), (0.01, 60)):
+        result = dm.learn(
+            dm.Simulator(engine, **ENGINE), discount=0.8, budget=budget, constraints={"fuel": limit}
+        )
+        assert (result.status, result.certificate) == ("insufficient_data", None)
+        assert result.policy == {0: 0, 1: 0} and "'fuel'" in str(result)
+
+
+def test_a_constrained_run_resumes_and_is_stored(tmp_path):
+    calls = iter(range(3000))
+
+    def fragile(*arguments):
+        return next(calls) * 0 or engine(*arguments)
+
+    options = {"budget": 6000, "seed": 0, **LIMIT}
+    with pytest.raises(dm.SimulatorError):
+        dm.learn(dm.Simulator(fragile, **ENGINE), checkpoint=tmp_path / "c", **options)
+    result = dm.learn(dm.Simulator(engine, **ENGINE), checkpoint=tmp_path / "c", **options)
+    assert same_result(result, dm.learn(dm.Simulator(engine, **ENGINE), **options))
+    result.save(tmp_path / "r")
+    assert dm.load(tmp_path / "r").constraints == result.constraints
+
+
+@pytest.mark.parametrize(
+    "step, options, message",
+    [
+        (engine, {"constraints": {"oil": 1}}, "needs side_cost_ranges"),
+        (
+            engine,
+            {"constraints": {"oil": 1}, "side_cost_ranges": {"oil": (0, 1)}},
+            "no side cost 'oil', only 'fuel'",
+        ),
+        (engine, {"side_cost_ranges": {"fuel": (0, 1)}}, "outside its range"),
+        (engine, {"method": "spd"}, "constraints are kept by a certificate"),
+        (engine, {"constraints": {"fuel": "a lot"}}, "limit on 'fuel'"),
+        (lambda s, a, rng: (0, 0, False, 3), {}, "must be like"),
+        (lambda s, a, rng: (0, 0, False, {"fuel": np.nan}), {}, "'fuel' nan"),
+    ],
+)
+def test_bad_constraints(step, options, message):
+    with pytest.raises(dm.InputError, match=message):
+        dm.learn(dm.Simulator(step, **ENGINE), **(LIMIT | options))

@@ -1,0 +1,196 @@
+import gymnasium
+import numpy as np
+import pandas as pd
+import pytest
+
+import dualmdp as dm
+from benchmarks.logs import trial
+
+COLUMNS = ["state", "action", "reward", "next_state"]
+
+
+def log_of(rows, **options):
+    return dm.read_log(pd.DataFrame(rows, columns=COLUMNS), **options)
+
+
+@pytest.mark.parametrize(
+    "problem", ["Garnet, 500 pairs", "inventory, 494 pairs", "taxi, 500 pairs"]
+)
+def test_it_closes_half_the_way_and_claims_no_more(problem):
+    closed, holds, claimed = np.array([trial(problem, "mediocre", 20_000, s) for s in range(4)]).T
+    assert closed.min() > 0.5 and holds.all() and claimed.mean() < 1.25 * closed.mean()
+
+
+@pytest.mark.parametrize(
+    "problem, rows", [("claims, 100 pairs", 20_000), ("queue, 240 pairs", 2000)]
+)
+def test_it_does_not_spoil_good_behaviour(problem, rows):
+    closed, holds, _ = np.array([trial(problem, "good", rows, seed) for seed in range(20)]).T
+    assert (closed < 0).sum() <= 1 and holds.all()
+
+
+def test_a_lucky_rare_action_gains_nothing_and_an_unseen_one_is_never_taken():
+    rng = np.random.default_rng(0)
+    rows = [("a", "usual", r, "a") for r in rng.normal(size=200)] + [("a", "rare", 9.0, "a")] * 2
+    result = dm.learn(log_of(rows, actions=["usual", "rare", "new"]), discount=0.9)
+    assert result.policy.probabilities("a") == pytest.approx({"usual": 200 / 202, "rare": 2 / 202})
+    assert result.coverage.collect_next[0] == ("a", "new") and result.coverage.gain == 0
+    assert (result.coverage.rows, result.coverage.pairs_seen, result.coverage.pairs_thin) == (
+        202,
+        2,
+        1,
+    )
+
+
+def test_a_state_without_rows_is_valued_as_badly_as_can_be():
+    rows = [("a", "stay", -1.0, "a"), ("a", "leave", 0.0, "b")] * 50
+    result = dm.learn(log_of(rows), discount=0.9, reward_range=(-2, 0))
+    assert (result.unknown, dict(result.policy)) == (("b",), {"a": "stay"})
+    assert result.value["b"] == pytest.approx(-20) and "terminal" in str(result)
+    assert result.certificate.regret >= 10
+    for options in ({"terminal": ["b"]}, {"dead_ends": "terminal"}):
+        result = dm.learn(log_of(rows, **options), discount=0.9)
+        assert (result.unknown, result.policy["a"], result.value["b"]) == ((), "leave", 0)
+
+
+def test_costs_mirror_rewards():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers(3, size=(900, 4)), columns=COLUMNS).eval(
+        "reward = reward + action"
+    )
+    mirror = frame.assign(reward=-frame.reward).rename(columns={"reward": "cost"})
+    gains, costs = (dm.learn(dm.read_log(table), discount=0.5) for table in (frame, mirror))
+    assert costs.policy == gains.policy and costs.coverage.gain == pytest.approx(
+        gains.coverage.gain
+    )
+    assert (
+        costs.coverage.logged_value == pytest.approx(-gains.coverage.logged_value)
+        and gains.coverage.gain > 1
+    )
+
+
+def episodes(final_reward):
+    steps = [
+        (e, t, t % 2, "go", final_reward if t == 3 else 1.0) for e in range(12) for t in range(4)
+    ]
+    return pd.DataFrame(steps, columns=["episode", "step", "state", "action", "reward"])
+
+
+def test_an_episode_column_gives_the_next_states():
+    for frame in (
+        episodes(1.0),
+        episodes(1.0).sample(frac=1, random_state=0),
+        episodes(1.0).drop(columns="step"),
+    ):
+        log = dm.read_log(frame)
+        assert log.rows == 36 and "12 episodes" in log.notes[0]
+        assert dm.learn(log, discount=0.5).value[0] == pytest.approx(2)
+
+
+def test_last_rows_that_are_unlike_the_others_need_a_word():
+    frame = episodes(5.0)
+    with pytest.raises(dm.InputError, match="episodes='ended' or episodes='cut'"):
+        dm.read_log(frame)
+    ended = dm.read_log(frame, episodes="ended"), dm.read_log(frame.assign(done=frame.step == 3))
+    assert [dm.learn(log, discount=0).value[1] for log in ended] == [3, 3]
+    assert dm.learn(dm.read_log(frame, episodes="cut"), discount=0).value[1] == 1
+
+
+def test_a_closing_row_gives_an_episodes_last_state(tmp_path):
+    (tmp_path / "l.csv").write_text(
+        "episode,state,action,reward\n1,a,go,1\n1,b,,\n2,a,go,3\n2,b,,\n"
+    )
+    log = dm.read_log(tmp_path / "l.csv", terminal=["b"])
+    assert (log.rows, log.notes, dm.learn(log, discount=0.5).value["a"]) == (2, (), 2)
+
+
+@pytest.mark.parametrize("guarantee", ["asymptotic", "rigorous"])
+def test_evaluate_and_a_tolerance(guarantee):
+    rng = np.random.default_rng(0)
+    action = rng.integers(2, size=40_000)
+    log = log_of(
+        np.c_[0 * action, action, rng.random(len(action)) < 0.3 + 0.4 * action, 0 * action]
+    )
+    options = {"discount": 0.5, "reward_range": (0, 1), "guarantee": guarantee}
+    poor = dm.evaluate({0: 0}, log, **options)
+    low, high = poor.certificate.value_interval
+    assert low < 0.6 < high < low + 0.1 and 0.8 < poor.certificate.regret < 1
+    assert poor.coverage.gain == pytest.approx(-0.4, abs=0.02)
+    assert dm.learn(log, tolerance=0.01, **options).status == "certified"
+    assert dm.evaluate({0: 0}, log, tolerance=0.01, **options).status == "insufficient_data"
+    assert dm.evaluate({0: 5}, log, **options).unknown == (0,)
+
+
+def test_a_logs_result_is_stored_whole(tmp_path):
+    result = dm.learn(log_of([((1, 2), "x", 1.0, (3, 4))]), discount=0.5)
+    result.save(tmp_path / "r")
+    assert dm.load(tmp_path / "r").coverage == result.coverage
+
+
+@pytest.mark.parametrize(
+    "call, message",
+    [
+        (
+            lambda rows: log_of([*rows, ("a", "x", None, "a")]),
+            "row 3, column 'reward': the cell is empty",
+        ),
+        (lambda rows: log_of([*rows, ("a", "x", 1.0, None)]), "row 3, column 'next_state'.*'done'"),
+        (lambda rows: log_of([*rows, ("a", "x", np.inf, "a")]), "not a finite number"),
+        (lambda rows: log_of(rows, terminal=["B"]), "'b' is"),
+        (lambda rows: log_of(rows, actions=["y"]), "takes 'x' in state 'a'"),
+        (lambda rows: dm.learn(log_of(rows), discount=0.5, budget=10), "budget concerns sampling"),
+        (
+            lambda rows: dm.learn(
+                log_of(rows), discount=0.5, guarantee="rigorous", reward_range=(0, 0.5)
+            ),
+            "the log has",
+        ),
+    ],
+)
+def test_bad_logs(call, message):
+    with pytest.raises(dm.InputError, match=message):
+        call([("a", "x", 1.0, "b")] * 2)
+
+
+def test_outside_logs(cases):
+    frame = pd.read_csv(cases / "logs/rust_bus.csv")
+    result = dm.learn(
+        dm.read_log(cases / "logs/rust_bus.csv", actions=["keep", "replace"]), discount=0.9999
+    )
+    advised = {state for state in result.policy if "replace" in result.policy.probabilities(state)}
+    assert advised <= set(frame.state[frame.action == "replace"]) and result.coverage.rows == 15_406
+    games = dm.read_log(cases / "logs/tictactoe.csv.gz")
+    assert len(dm.learn(games, discount=0.9).unknown) == 870
+    ended = dm.learn(
+        dm.read_log(cases / "logs/tictactoe.csv.gz", terminal=games.unknown), discount=0.9
+    )
+    assert ended.unknown == () and ended.coverage.gain > 0.1
+
+
+@pytest.mark.parametrize(
+    "name, value", [("FrozenLake8x8-v1", 0.4146403618), ("Taxi-v4", 6.3274643149)]
+)
+def test_gymnasium_values(name, value):
+    result = dm.solve(dm.from_gymnasium(gymnasium.make(name)), discount=0.99, tolerance=1e-10)
+    assert result.start_value == pytest.approx(value, abs=1e-9)
+
+
+def incomplete():
+    env = gymnasium.make("FrozenLake-v1")
+    del env.unwrapped.P[3][1]
+    return env
+
+
+@pytest.mark.parametrize(
+    "make, message",
+    [
+        (lambda: gymnasium.make("Blackjack-v1"), "no transition table P"),
+        (lambda: gymnasium.make("Taxi-v4", fickle_passenger=True), "fickle_passenger"),
+        (lambda: gymnasium.wrappers.ClipReward(gymnasium.make("Taxi-v4"), 0, 1), "ClipReward"),
+        (incomplete, "state 3, action 1.*incomplete"),
+        (lambda: "Taxi-v4", "gymnasium.make"),
+    ],
+)
+def test_environments_that_p_does_not_describe(make, message):
+    with pytest.raises(dm.InputError, match=message):
+        dm.from_gymnasium(make())
