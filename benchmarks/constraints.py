@@ -1,4 +1,7 @@
-"""A constrained `solve` beside HiGHS on the occupancy program. ``python -m benchmarks.constraints``."""
+"""A constrained `solve` beside HiGHS on the occupancy program.
+
+``python -m benchmarks.constraints``
+"""
 
 import numpy as np
 from scipy import sparse
@@ -14,8 +17,12 @@ def highs(model, discount, start, costs, limits):
     state, _, P, numbers = model.to_pairs()
     flow = (sparse.eye_array(len(start), format="csr")[state] - discount * P).T
     sign = 1 if model.minimize else -1
-    solution = linprog(sign * numbers, np.array(costs), limits, flow, start)
-    return sign * solution.fun, -solution.ineqlin.marginals
+    # Its tolerances are absolute, so small start probabilities are scaled up.
+    scale = 1 / start.max()
+    solution = linprog(
+        sign * numbers, np.array(costs), scale * np.array(limits), flow, scale * start
+    )
+    return sign * solution.fun / scale, -solution.ineqlin.marginals
 
 
 def main():

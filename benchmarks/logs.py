@@ -53,7 +53,7 @@ def simulated_log(truth, weight, rows, rng, length=20):
 
 
 def trial(problem, behaviour, rows, seed):
-    """The share of the way to the optimum that is closed, whether the interval holds, and the claim."""
+    """How much of the way to the optimum is closed, if the interval holds, and the claim."""
     truth, weight = setting(problem, behaviour)
     mdp, space = truth.mdp, truth.tables.space
     log = dm.read_log(simulated_log(truth, weight, rows, np.random.default_rng(seed)))
@@ -76,14 +76,18 @@ def trial(problem, behaviour, rows, seed):
 
 def cell(problem, behaviour, rows, seeds):
     closed, holds, claimed = np.array([trial(problem, behaviour, rows, s) for s in range(seeds)]).T
-    return f"{closed.mean():.0%} ({claimed.mean():.0%}), {(closed < 0).sum()}, {int(seeds - holds.sum())}"
+    return (
+        f"{closed.mean():.0%} ({claimed.mean():.0%}), "
+        f"{(closed < 0).sum()}, {int(seeds - holds.sum())}"
+    )
 
 
 def safety(seeds=40):
     sizes, cases = (2000, 20_000, 200_000), [(p, b) for b in BEHAVIOURS for p in PROBLEMS]
     cells = iter(in_parallel(cell, [(*case, rows, seeds) for case in cases for rows in sizes]))
     print(
-        f"Way closed (and claimed), then runs of {seeds} that were worse, and whose interval missed:\n"
+        f"Way closed (and claimed), then runs of {seeds} that were "
+        "worse, and whose interval missed:\n"
     )
     rows = [[*case, *(next(cells) for _ in sizes)] for case in cases]
     print_table(["problem", "behaviour", *(f"{size:,} rows" for size in sizes)], rows)

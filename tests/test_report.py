@@ -98,11 +98,13 @@ def browse(tmp_path):
         page = tmp_path / "r.html"
         result.report(page)
         helpers = """
-        const cells = () => [...document.querySelectorAll("#all tbody tr")].map(row => row.cells[0].textContent);
+        const cells = () => [...document.querySelectorAll("#all tbody tr")]
+            .map(row => row.cells[0].textContent);
         const type = text => { search.value = text; search.dispatchEvent(new Event("input")); };"""
         with open(page, "a") as file:
             file.write(
-                f"<script>{helpers} document.documentElement.textContent = 'FOUND' + encodeURIComponent(JSON.stringify((() => {{{script}}})()));</script>"
+                f"<script>{helpers} document.documentElement.textContent = 'FOUND' + "
+                f"encodeURIComponent(JSON.stringify((() => {{{script}}})()));</script>"
             )
         flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
         flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (
@@ -124,7 +126,10 @@ def browse(tmp_path):
 def test_labels_stay_text_in_a_browser(browse):
     found = browse(
         nasty(),
-        "return [document.title, document.images.length, document.images[0].src.length > 999, cells()]",
+        (
+            "return [document.title, document.images.length, "
+            "document.images[0].src.length > 999, cells()]"
+        ),
     )
     assert found == ["The best policy found", 1, True, NASTY]
 
@@ -132,8 +137,10 @@ def test_labels_stay_text_in_a_browser(browse):
 def test_the_table_is_searched_sorted_and_paged_at_100_000_states(browse):
     result = dm.solve(dm.problems.taxi(100_000, longest=1).model, discount=0.5)
     script = """const seen = [cells().length]; on.click(); seen.push(cells()[0]);
-    const value = document.querySelectorAll("#all th button")[2]; value.click(); value.click(); seen.push(cells()[0]);
-    type("9999"); seen.push(cells()[0], count.textContent); type("nowhere"); return [...seen, count.textContent];"""
+    const value = document.querySelectorAll("#all th button")[2];
+    value.click(); value.click(); seen.push(cells()[0]);
+    type("9999"); seen.push(cells()[0], count.textContent);
+    type("nowhere"); return [...seen, count.textContent];"""
     rows, second_page, best, *searched = browse(result, script)
     assert (rows, second_page, searched) == (50, "50", ["9999", "1 to 19 of 19", "Nothing matches"])
     assert result.value[int(best)] == pytest.approx(result.value.array.max(), rel=1e-5)

@@ -115,7 +115,8 @@ def learn(
     """
     if not isinstance(simulator, Simulator | Log):
         raise InputError(
-            f"learn takes a Simulator or a Log, not {show(simulator)}; wrap a step function in Simulator(), "
+            f"learn takes a Simulator or a Log, not {show(simulator)}; "
+            "wrap a step function in Simulator(), "
             "take a ready problem's .simulator, or call solve on a Model"
         )
     checked = settings(
@@ -145,7 +146,11 @@ def sample(
 ) -> Result:
     """Run to the end: to learn or, given a `policy`, to evaluate it."""
     if isinstance(simulator, Log):
-        sampling = {"budget": checked.budget, "time_limit": checked.time_limit, "checkpoint": path}
+        sampling: dict[str, Any] = {
+            "budget": checked.budget,
+            "time_limit": checked.time_limit,
+            "checkpoint": path,
+        }
         sampling |= {
             "executor": executor,
             "workers": workers != 1,

@@ -48,7 +48,10 @@ class Log:
 
     def __repr__(self) -> str:
         pairs = sum(map(len, self._seen))
-        head = f"<Log of {self.rows:,} transitions, with {len(self.states):,} states and {pairs:,} pairs>"
+        head = (
+            f"<Log of {self.rows:,} transitions, with "
+            f"{len(self.states):,} states and {pairs:,} pairs>"
+        )
         return "\n".join([head, *self.notes])
 
     def _goal(
@@ -90,7 +93,7 @@ class Log:
             outcome, space, settings.goal, None, [*notes, *range_notes(settings.goal, outcome)]
         )
 
-    def _allowed(self, actions: Any) -> list[Sequence[Hashable]]:
+    def _allowed(self, actions: Any) -> list[list[Hashable]]:
         rule = actions.get if hasattr(actions, "get") and self.states[0] in actions else actions
         fixed, allowed = None if is_function(rule) else labels(rule, "actions"), []
         by_text = texts_of(self._logged.actions)

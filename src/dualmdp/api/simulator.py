@@ -133,7 +133,8 @@ class Simulator:
         for name, limit in checks.constraints(constraints).items():
             if not ranges.get(name):
                 raise InputError(
-                    f"the constraint on {name!r} needs side_cost_ranges={{{name!r}: (lowest, highest)}}: "
+                    f"the constraint on {name!r} needs "
+                    f"side_cost_ranges={{{name!r}: (lowest, highest)}}: "
                     "without them, a cost that was never sampled could be of any size"
                 )
             caps.append(Cap(name, limit, *ranges[name]))

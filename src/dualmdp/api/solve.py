@@ -84,7 +84,8 @@ class Solver:
         tables, caps = model._tables, np.array(list(limits.values()))
         for name in limits.keys() - tables.side.keys():
             raise InputError(
-                f"the model has no side cost {name!r}; it has {', '.join(map(repr, tables.side)) or 'none'}. "
+                f"the model has no side cost {name!r}; it has "
+                f"{', '.join(map(repr, tables.side)) or 'none'}. "
                 "In a table, a side cost is a column with a number in every row"
             )
         start, costs = (
@@ -123,7 +124,10 @@ def _infeasible(limits: dict[str, float], least: Floats, nearest: Floats) -> Inf
     alone = [name for name in limits if reachable[name] > limits[name]]
     if alone:
         problem = "; ".join(
-            f"no policy keeps {name!r} within {limits[name]:.10g}: the least that can be reached is {reachable[name]:.10g}"
+            (
+                f"no policy keeps {name!r} within {limits[name]:.10g}: the least "
+                f"that can be reached is {reachable[name]:.10g}"
+            )
             for name in alone
         )
     else:

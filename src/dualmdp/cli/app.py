@@ -85,7 +85,8 @@ def evaluate(
     policy: Annotated[
         str,
         o.option(
-            "file.py:name of a mapping or a function, a table of states and actions, or a .dmdp file."
+            "file.py:name of a mapping or a function, a table of "
+            "states and actions, or a .dmdp file."
         ),
     ],
     problem: o.Problem = None,

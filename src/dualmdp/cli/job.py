@@ -11,7 +11,10 @@ from dualmdp.cli import load
 Done = tuple["dm.Result", dict[str, Any]]
 """A result, and further figures to show with it."""
 
-_PASSED_ON = "budget tolerance time_limit confidence method noise reward_range seed workers checkpoint progress"
+_PASSED_ON = (
+    "budget tolerance time_limit confidence method noise "
+    "reward_range seed workers checkpoint progress"
+)
 
 
 class Job:
@@ -59,7 +62,7 @@ class Job:
         given = self._given
         if ("problem" in given) == ("log" in given):
             raise dm.InputError("give either a problem or --log FILE")
-        table = {
+        table: dict[str, Any] = {
             key: given[key] for key in ("dead_ends", "episodes", "decimal", "sheet") if key in given
         }
         if "columns" in given:
@@ -123,7 +126,11 @@ class Job:
         ):
             return {}
         model = self._found.model if self._ready else self._found
-        exact = {"discount": result.discount, "tolerance": 0, "start": self._options().get("start")}
+        exact: dict[str, Any] = {
+            "discount": result.discount,
+            "tolerance": 0,
+            "start": self._options().get("start"),
+        }
         best, true = dm.solve(model, **exact), dm.evaluate(result.policy, model, **exact)
         rounding = 1e-9 * abs(best.value.array).max()
         regret = abs(best.start_value - true.start_value)

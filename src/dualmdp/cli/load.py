@@ -32,7 +32,8 @@ def builder(spec: str, assignments: dict[str, Any]) -> Callable[..., Any]:
         found = named_object(spec)
     else:
         raise dm.InputError(
-            f"{spec!r} is not a problem; give file.py:name, a table, or one of {', '.join(_ready())}"
+            f"{spec!r} is not a problem; give file.py:name, a "
+            f"table, or one of {', '.join(_ready())}"
         )
 
     def build(**more: Any) -> Any:

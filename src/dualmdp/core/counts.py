@@ -216,7 +216,7 @@ class Counts:
             return self
         first, second = self.snapshot(), other.snapshot()
         kept, taken = ~theirs[first["pair"]], theirs[second["pair"]]
-        state = {
+        state: State = {
             key: np.where(theirs[:, None], second[key], first[key]) for key in ("calls", "rewards")
         }
         for key in first.keys() - state.keys():

@@ -25,7 +25,7 @@ _LEAST_WORK = 150_000
 
 
 def stretches(work_before: Ints) -> list[tuple[int, int]]:
-    """Cut rows into stretches of equal work. `work_before` has one more entry than there are rows."""
+    """Cut rows into stretches of equal work. `work_before` ends with the total."""
     rows, work = len(work_before) - 1, int(work_before[-1])
     parts = min(THREADS, work // _LEAST_WORK)
     if parts < 2:

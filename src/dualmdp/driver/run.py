@@ -119,7 +119,8 @@ class Run:
                 self.sound = False
                 raise UnsoundError(
                     f"for {self.space.describe(block.pair[strays[0]])}, step returned {cap.name!r} "
-                    f"{costs[strays[0]]:.12g}, outside its range ({cap.low:g}, {cap.high:g}); keeping "
+                    f"{costs[strays[0]]:.12g}, outside its range "
+                    f"({cap.low:g}, {cap.high:g}); keeping "
                     "to the limit rests on that range, so widen it in side_cost_ranges"
                 )
 

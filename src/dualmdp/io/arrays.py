@@ -126,11 +126,13 @@ def rows_of_outcomes(outcomes: Callable[[Any, Any], Any], space: Space) -> Rows:
         number,
         by_outcome=True,
         in_order=True,
-        side={
-            key: totals(*map(np.array, zip(*costs, strict=True)), len(found))
-            for key, costs in side.items()
-        },
+        side={key: _scattered(costs, len(found)) for key, costs in side.items()},
     )
+
+
+def _scattered(costs: list[tuple[int, float]], size: int) -> Floats:
+    places, amounts = zip(*costs, strict=True)
+    return totals(np.array(places), np.array(amounts), size)
 
 
 def _outcome(space: Space, outcome: Any) -> tuple[float, int, float]:

@@ -103,7 +103,10 @@ def layout_of(header: Sequence[str], chosen: dict[str, list[str]], needs: Needs)
         if keys[cost] == "c" or keys[reward] == "r":
             del roles["cost" if keys[cost] == "c" else "reward"]
         else:
-            clash = f"it has both {names[reward]!r} and {names[cost]!r}, and one must be the reward or cost"
+            clash = (
+                f"it has both {names[reward]!r} and {names[cost]!r}, "
+                "and one must be the reward or cost"
+            )
     if len({len(roles[role]) for role in ("state", "next_state") if role in roles}) > 1:
         clash = "the state and the next state span different numbers of columns"
     missing += [" or ".join(need) for need in needs if not roles.keys() & set(need)]

@@ -65,12 +65,13 @@ def decode(stored: Any) -> Hashable:
     if tag == "namedtuple":
         # Without its class it is a plain tuple, which equals it.
         named = kind and issubclass(kind, tuple) and hasattr(kind, "_fields")
-        return tuple.__new__(kind if named else tuple, map(decode, detail))  # type: ignore[arg-type]
+        return tuple.__new__(kind if named else tuple, map(decode, detail))
     if not (kind and issubclass(kind, Enum)):
         raise InputError(
             f"the file's labels belong to the Enum {module}.{name}; define or import it first"
         )
-    return kind[detail]
+    member: Enum = kind[detail]
+    return member
 
 
 def _loaded_class(module: str, name: str) -> Any:

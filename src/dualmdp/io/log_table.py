@@ -28,7 +28,7 @@ def read(
     column, by_episode = layout.roles[layout.number][0], "next_state" not in layout.roles
     numbers = Numbers(table, [column], decimal)
     while True:
-        reward = f"case when abs({numbers.sql(column)}) < {LARGEST_REWARD} then {numbers.sql(column)} end"
+        reward = numbers.sql(column)
         *fetched, count, read, mean, variance, lowest, highest = table.fetch(_query(table, reward))
         rows = label_rows(table, fetched)
         used = ~(rows.empty & (read == 0))
@@ -42,7 +42,12 @@ def read(
     refuse_gaps(table, rows, used, used & ~rows.done)
     if (count != read)[used].any():
         acted = f"coalesce(trim(c{layout.roles['action'][0]}::varchar), '') <> ''"
-        raise numbers.refusal(column, *table.first(f"({reward}) is null and {acted}", column))
+        raise numbers.refusal(
+            column,
+            *table.first(
+                f"not coalesce(abs({reward}) < {LARGEST_REWARD}, false) and {acted}", column
+            ),
+        )
 
     sign, columns = (
         layout.number == "cost",
@@ -68,7 +73,8 @@ def read(
         done = done | last
     elif last.any():
         notes.append(
-            f"The last rows of {tally.count[last].sum():,} episodes have no next state, and were left "
+            f"The last rows of {tally.count[last].sum():,} episodes "
+            "have no next state, and were left "
             "out. If the process ends there, read the log with episodes='ended'."
         )
         used &= ~last
@@ -106,13 +112,17 @@ def _query(table: Table, reward: str) -> str:
     keys = ", ".join(f"x{i}" for i in range(len(selected)))
     return (
         f"select {keys}, count(*), count(r), avg(r), var_pop(r), min(r), max(r) "
-        f"from (select {named}, {reward} as r from {source}) group by {keys}"
+        f"from (select *, case when abs(number) < {LARGEST_REWARD} then number end as r "
+        f"from (select {named}, {reward} as number from {source})) group by {keys}"
     )
 
 
 def _refuse_rows_without_episode(table: Table, episode: str) -> None:
     roles = table.layout.roles
-    lacking = f"coalesce({episode}, '') = '' and trim(c{roles['state'][0]}::varchar) not in ('', '{BLANK}')"
+    lacking = (
+        f"coalesce({episode}, '') = '' and "
+        f"trim(c{roles['state'][0]}::varchar) not in ('', '{BLANK}')"
+    )
     if len(table.fetch(f"select 1 from t where {lacking} limit 1")[0]):
         place, _ = table.first(lacking, roles["episode"][0])
         raise table.fault(
@@ -138,5 +148,6 @@ def _refuse_unclear_ends(
     if final.count[odd].sum() > episodes / 2:
         raise InputError(
             f"{table.name} does not say whether its episodes end or were cut off, and their last "
-            "rows are unlike the others; give episodes='ended' or episodes='cut', or add a column 'done'"
+            "rows are unlike the others; give episodes='ended' or "
+            "episodes='cut', or add a column 'done'"
         )

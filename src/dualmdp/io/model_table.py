@@ -49,7 +49,8 @@ def read(
     if (stuck := np.flatnonzero(idle & ~ends)).size:
         place = table.place([int((rows.next_state == stuck[0]).argmax())])
         raise InputError(
-            f"{table.name}, {place}: state {show(rows.states[stuck[0]])} is reached but has no rows "
+            f"{table.name}, {place}: state "
+            f"{show(rows.states[stuck[0]])} is reached but has no rows "
             f"of its own ({len(stuck):,} such in all); add them, name it in terminal, or give "
             "dead_ends='terminal'"
         )

@@ -6,7 +6,7 @@ from dualmdp.core import checks
 from dualmdp.core.errors import InputError, show
 from dualmdp.io.table import Table
 
-_SAMPLE = 20_000
+_SAMPLE = 1000
 _BLANKS = " \u00a0\u202f"
 
 
@@ -17,23 +17,26 @@ class Numbers:
         checks.one_of("decimal", decimal, (".", ",", None))
         self._table = table
         self._columns = [column for column in columns if table.text[column]]
+        self._thorough = False
         self.mark = decimal or self._evidence(whole=False)
 
     def settle(self) -> bool:
-        """Decide the mark from all rows if the sample left it open. Says whether that did."""
-        if self.mark:
+        """Take every form of number from now on, and all rows as evidence. False if that was so."""
+        if self._thorough:
             return False
-        self.mark = self._evidence(whole=True)
-        return self.mark is not None
+        self.mark, self._thorough = self.mark or self._evidence(whole=True), True
+        return True
 
     def sql(self, column: int) -> str:
-        """The column as doubles: null where a cell is no number, or needs a mark not yet known."""
+        """The column as doubles: null where a cell is no number, or needs `settle` to be read."""
         if not self._table.text[column]:
             return f"try_cast(c{column} as double)"
         cell = f"c{column}::varchar"
+        if self._thorough:
+            return _parsed(cell, self.mark or ".")
         if self.mark:
-            return _parsed(cell, self.mark)
-        return f"case when not ({_marked(cell)}) then {_parsed(cell, '.')} end"
+            return _plain(cell, self.mark)
+        return f"case when not contains({cell}, '.') then try_cast({cell} as double) end"
 
     def refusal(self, column: int, place: str, cell: object) -> InputError:
         blank = cell is None or not str(cell).strip()
@@ -86,11 +89,18 @@ def _marked(cell: str) -> str:
     return f"contains({cell}, '.') or contains({cell}, ',')"
 
 
+def _plain(cell: str, mark: str) -> str:
+    if mark == ".":
+        return f"try_cast({cell} as double)"
+    return (
+        f"case when not contains({cell}, '.') then "
+        f"try_cast(replace({cell}, ',', '.') as double) end"
+    )
+
+
 def _parsed(cell: str, mark: str) -> str:
-    """Plain numbers at once. Then thousands, a typeset minus, a currency, percents and fractions."""
-    other = "," if mark == "." else "."
-    dotted = cell if mark == "." else f"replace({cell}, ',', '.')"
-    plain = f"case when not contains({cell}, '{other}') then try_cast({dotted} as double) end"
+    """Also thousands, a typeset minus, a currency, percents and fractions, in thrice the time."""
+    other, plain = "," if mark == "." else ".", _plain(cell, mark)
     tidy = f"trim(regexp_replace(replace({cell}, '−', '-'), '[$€£¥]', ''), '{_BLANKS}\t')"
     groups = f"[{other}{_BLANKS}''’]"  # noqa: RUF001
     pattern = (

@@ -234,7 +234,7 @@ def _of_file(
 
 
 def _of_text(connection: Any, name: str, path: Path, chosen: Any, needs: Needs) -> Table:
-    """The header is the first row that holds our column names, and that also tells the delimiter."""
+    """The header is the first row that holds our column names, which also tells the delimiter."""
     with _open(path) as file:
         head = file.read(_HEAD_BYTES).splitlines(keepends=True)[:_HEAD_ROWS]
     if "\0" in "".join(head):
@@ -254,7 +254,8 @@ def _of_text(connection: Any, name: str, path: Path, chosen: Any, needs: Needs) 
         f"""quote='"', escape='"', skip={skipped}, columns={{{kinds}}}, null_padding=true, """
         f"compression='{'gzip' if path.suffix.lower() == '.gz' else 'none'}', "
         "hive_partitioning=false, parallel=true, strict_mode=true) "
-        f"where case when trim(c{len(layout.names)}) <> '' then error('{_TOO_WIDE}') else true end"
+        f"where case when c{len(layout.names)} is null then true "
+        f"when trim(c{len(layout.names)}) = '' then true else error('{_TOO_WIDE}') end"
     )
     text = [True] * len(layout.names)
     return Table(name, layout, connection, source, text, {}, path, delimiter, skipped)

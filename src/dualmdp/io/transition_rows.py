@@ -27,7 +27,7 @@ class Labelled:
 
     @property
     def empty(self) -> Bools:
-        return (self.state == BLANK) & (self.action == BLANK) & (self.next_state == BLANK)
+        return np.asarray(np.maximum.reduce([self.state, self.action, self.next_state]) == BLANK)
 
 
 def label_columns(table: Table) -> list[int]:
@@ -50,7 +50,7 @@ def label_rows(table: Table, fetched: Sequence[Any]) -> Labelled:
         columns[parts + acts : 2 * parts + acts],
     )
     done = cells.flags(table, *columns[-1]) if "done" in roles else np.zeros(len(fetched[0]), bool)
-    # What stands in the next state of a row that ends, such as "-", must not change the labels' type.
+    # A row that ends may have any next state, such as "-". It must not change the labels' type.
     there = [(column, np.ma.masked_where(done, values)) for column, values in there]
     states, (state, next_state) = cells.labelled(table, here, there)
     actions, (action,) = cells.labelled(table, chosen)
@@ -94,7 +94,10 @@ def _gap(table: Table, role: str) -> InputError:
 
     def blank(column: int) -> str:
         empty = f"c{column} = {BLANK}" if column in table.labels else "false"
-        return f"({empty} or coalesce(trim(c{column}::varchar), '') in ('', {_missing(table, column)}))"
+        return (
+            f"({empty} or coalesce(trim(c{column}::varchar), '') in "
+            f"('', {_missing(table, column)}))"
+        )
 
     filled = " or ".join(f"not {blank(column)}" for columns in roles.values() for column in columns)
     gaps = " or ".join(map(blank, roles[role]))

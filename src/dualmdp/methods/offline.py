@@ -133,7 +133,7 @@ class Improver:
         best = first_largest(assured, self._mdp.first_pair)[self._mdp.pair_state]
         worse = worth[best] - worth > caution / 2 * np.hypot(error[best], error)
         moved = self._behaviour * (worse & np.isfinite(assured[best]))
-        return self._behaviour - moved + totals(best, moved, len(best))
+        return np.asarray(self._behaviour - moved + totals(best, moved, len(best)))
 
     def _by_state(self, values: Floats) -> Floats:
         return by_group(np.add, values, self._mdp.first_pair)

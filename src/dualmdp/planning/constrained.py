@@ -104,7 +104,7 @@ class Planner:
         raise AssertionError("the second phase always returns")
 
     def _mix(self, limits: Floats, excess: float | None) -> tuple[Floats, Floats, float]:
-        """The best mix of columns, its prices, and its excess. With None, the excess is minimised."""
+        """The best mix of columns, its prices, and its excess. None minimises the excess."""
         from scipy.optimize import linprog
 
         totals = np.array([column.totals for column in self._columns]).T / self._scale[:, None]
@@ -154,7 +154,7 @@ class Planner:
         return occupancy / by_group(np.add, occupancy, mdp.first_pair)[mdp.pair_state]
 
     def _thinned(self, weight: Floats, limits: Floats, worth: float) -> Floats:
-        """Among equally good policies, drop rarer actions in ever smaller groups while that is free."""
+        """Drop rarer actions, in ever smaller groups, for as long as that costs nothing."""
         group = self._mdp.pairs
         while True:
             mixed = np.flatnonzero((weight > 0) & (weight < 1))

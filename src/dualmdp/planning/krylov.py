@@ -37,7 +37,8 @@ class Krylov:
 
     def solve(self, right: Floats, allowed: float) -> Floats | None:
         """A solution whose residual is nowhere above `allowed`, or None if the method stalls."""
-        solution, residual = np.zeros(len(right)), right.copy()
+        solution: Floats = np.zeros(len(right))
+        residual = right
         size, caution = _largest(residual), 0.5
         while size > allowed:
             step = self._step(residual, size, max(caution * allowed / size, 1e-13))
@@ -74,7 +75,7 @@ class Krylov:
             steps, left = _iterate(*self._triangles, work, goal, _STEPS_PER_CALL)
             if left == 0:
                 _triangular(*self._triangles, 1, work[_SOLUTION], work[_WORK])
-                return np.multiply(work[_WORK], size)
+                return np.asarray(work[_WORK] * size)
             if not np.isfinite(left):
                 break
             best, idle = (left, 0) if left < best / 2 else (best, idle + steps)
@@ -100,8 +101,8 @@ def _split(
 ) -> None:
     """Store each row of D⁻¹L and then of D⁻¹U, and the excess ``D⁻¹ diag(I − αP) − 2``.
 
-    D takes up the fraction `relaxation` of the fill that is dropped. All of it would make the factors exact on
-    constants, the slowest mode, but lets pivots come near zero.
+    D takes up the fraction `relaxation` of the fill that is dropped. All of it would make the
+    factors exact on constants, the slowest mode, but lets pivots come near zero.
     """
     pivots, excess, onward = work[_PIVOTS], work[_EXCESS], work[_WORK]
     for row in range(np.uint64(len(begin))):
@@ -130,7 +131,7 @@ def _split(
 
 @kernel
 def _triangular(
-    bounds: Ints, columns: Ints, entries: Floats, upper: int, right: Floats, x: Floats
+    bounds: Ints, columns: Ints, entries: Floats, upper: int | np.int64, right: Floats, x: Floats
 ) -> None:
     """Solve ``(I − D⁻¹L)x = right``, or the same with U. `x` may be `right` itself."""
     begin, end = bounds[2 * upper], bounds[2 * upper + 1]
@@ -146,7 +147,7 @@ def _triangular(
 def _iterate(
     bounds: Ints, columns: Ints, entries: Floats, work: Floats, goal: float, steps: int
 ) -> tuple[int, float]:
-    """Take BiCGSTAB steps in place. Gives their number, and the residual's norm or 0 at the goal."""
+    """Take BiCGSTAB steps in place. Gives their number, and the residual's norm (0 if done)."""
     x, residual, shadow = work[_SOLUTION], work[_RESIDUAL], work[_SHADOW]
     direction, image, second = work[_DIRECTION], work[_IMAGE], work[_SECOND]
     size = len(x)

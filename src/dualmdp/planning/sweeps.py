@@ -29,7 +29,9 @@ class Rows(NamedTuple):
 
 
 @vector_kernel
-def _stretch(place: int, column: int, size: int, entries: Floats, value: Floats) -> float:
+def _stretch(
+    place: np.uint64, column: np.uint64, size: np.uint64, entries: Floats, value: Floats
+) -> float:
     total = 0.0
     for i in range(size):
         total += entries[place + np.uint64(i)] * value[column + np.uint64(i)]
@@ -64,7 +66,7 @@ def best_rewards(
 ) -> None:
     """Each state's best-paid pair and its longest row. Rewards are copied to `ceiling`."""
     for state in range(np.uint64(low), np.uint64(high)):
-        best, best_pair, length = -np.inf, -1, np.uint32(0)
+        best, best_pair, length = -np.inf, np.int64(-1), np.uint32(0)
         for pair in range(
             np.uint64(first_pair[state]), np.uint64(first_pair[state + np.uint64(1)])
         ):

@@ -30,7 +30,10 @@ def in_notebook(found: Findings) -> str:
         "<br>".join(map(escape, x))
         for x in (summary.headline(found), more + summary.remarks(found))
     )
-    return f'<div class="tex2jax_ignore mathjax_ignore"><p>{above}</p>{_table(header, rows, {2})}<p>{below}</p></div>'
+    return (
+        '<div class="tex2jax_ignore '
+        f'mathjax_ignore"><p>{above}</p>{_table(header, rows, {2})}<p>{below}</p></div>'
+    )
 
 
 def render(found: Findings, columns: dict[str, list[Any]], title: str | None) -> str:
@@ -88,13 +91,17 @@ def _what_to_do(found: Findings, rows: list[list[Any]], header: list[str]) -> li
     common = Counter(map(str, found.policy.values())).most_common(4)
     shares = "; ".join(f"“{action}” in {_count(count, 'state')}" for action, count in common)
     lines = [
-        f"Whenever a decision is due, look up the present state and take its action. The most common advice is {shares}."
+        (
+            "Whenever a decision is due, look up the present state and take its "
+            f"action. The most common advice is {shares}."
+        )
         if common
         else "There is no advice yet."
     ]
     if found.policy.matrix.nnz > len(found.policy):
         lines.append(
-            "Where several actions are listed with percentages, pick one at random with those chances."
+            "Where several actions are listed with percentages, pick "
+            "one at random with those chances."
         )
     busiest = sorted((row for row in rows if row[3]), key=lambda row: -row[3])[:_LISTED]
     lines.append(
@@ -108,7 +115,8 @@ def _worth(found: Findings) -> list[str]:
     if math.isnan(found.start_value):
         return ["That is not known yet, because some starting states have no data."]
     lines = [
-        f"From the start, this policy is expected to {verb} {_number(found.start_value)} in all. Each "
+        f"From the start, this policy is expected to {verb} "
+        f"{_number(found.start_value)} in all. Each "
         f"step's {name} counts {100 * found.discount:.10g}% as much as that of the step before."
     ]
     if coverage := found.coverage:
@@ -125,7 +133,10 @@ def _budgets(found: Findings) -> list[str]:
         [name, each.limit, each.use, each.shadow_price] for name, each in found.constraints.items()
     ]
     lines = [
-        "The last column is how much better the result would be with one more unit of that budget. Budgets hold on average, not in every run."
+        (
+            "The last column is how much better the result would be with one more unit of that "
+            "budget. Budgets hold on average, not in every run."
+        )
     ]
     return [
         _table(["Budget", "Limit", "Expected use", "Worth of one more unit"], rows, {1, 2, 3}),
@@ -145,18 +156,25 @@ def _sureness(found: Findings) -> list[str]:
     )
     if certificate is None:
         return [
-            f"The figures are estimates from {source}. They come with no guarantee: a better policy may exist, and the true figures may differ."
+            (
+                f"The figures are estimates from {source}. They come with no guarantee: a "
+                "better policy may exist, and the true figures may differ."
+            )
         ]
     regret = summary.rounded_up(certificate.regret)
     if certificate.kind == "exact":
         return [
-            f"The figures are exact for the model as given. No {other} does better by more than {regret}."
+            (
+                f"The figures are exact for the model as given. No {other} "
+                f"does better by more than {regret}."
+            )
         ]
     low, high = map(_number, certificate.value_interval)
     kind = "is proved" if certificate.kind == "rigorous" else "rests on a statistical approximation"
     truth = "the future is like the log" if found.coverage else "the simulator is true to life"
     return [
-        f"With {100 * certificate.confidence:.10g}% confidence, the true figure lies between {low} and "
+        f"With {100 * certificate.confidence:.10g}% confidence, the "
+        f"true figure lies between {low} and "
         f"{high}, and no {other} does better by more than {regret}.",
         f"This {kind}, from {source}. It assumes that {truth}.",
     ]
@@ -168,11 +186,15 @@ def _close_calls(found: Findings, rows: list[list[Any]], header: list[str]) -> l
         return [_paragraph("No state that comes up has a second action to compare with.")]
     closest = sorted(rivalled, key=lambda row: (abs(row[5]), -row[3]))[:_LISTED]
     lines = [
-        "Here the next best action is nearly as good, so other concerns may tip the choice. The loss is that of taking it once."
+        (
+            "Here the next best action is nearly as good, so other concerns may tip "
+            "the choice. The loss is that of taking it once."
+        )
     ]
     if found.open_states:
         lines.append(
-            f"In {_count(len(found.open_states), 'state')} the data do not yet prove that the advice is the very best."
+            f"In {_count(len(found.open_states), 'state')} the data do not yet "
+            "prove that the advice is the very best."
         )
     kept = 0, 1, 4, 5
     table = _table([header[i] for i in kept], [[row[i] for i in kept] for row in closest], {3})
@@ -184,7 +206,10 @@ def _picture(found: Findings) -> str:
         from dualmdp.report.plots import as_data_address
     except InputError as error:
         return _paragraph(f"There are none here: {error}.")
-    return f'<img alt="The action, the value and the visits of each state" src="{as_data_address(found)}">'
+    return (
+        '<img alt="The action, the value and the visits of each '
+        f'state" src="{as_data_address(found)}">'
+    )
 
 
 def _section(heading: str, *parts: str) -> str:
@@ -207,8 +232,8 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], numeric: set[in
             + "</tr>"
         )
 
-    body = "".join(line("td", row) for row in rows)
-    return f'<div class="scroll"><table><thead>{line("th", header)}</thead><tbody>{body}</tbody></table></div>'
+    head, body = line("th", header), "".join(line("td", row) for row in rows)
+    return f'<div class="scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
 
 
 def _number(number: float) -> str:

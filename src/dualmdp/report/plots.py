@@ -7,7 +7,6 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -259,7 +258,7 @@ def _plain_log_ticks(*sides: Any) -> None:
 
 
 def _numeric(labels: Sequence[Any]) -> bool:
-    return all(isinstance(x, Real) and not isinstance(x, bool) and abs(x) < 1e300 for x in labels)
+    return all(type(x) in (int, float) and abs(x) < 1e300 for x in labels)
 
 
 def _short(label: Any, most: int = 22) -> str:

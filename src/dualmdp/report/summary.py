@@ -79,7 +79,10 @@ def sweep_summary(series: Series, most_changes: int = 20) -> str:
     )
     lines = [*_aligned([tuple(map(text, columns)), *zip(*cells, strict=True)], left=2), ""]
     lines += [
-        f"Between {text(low)} and {text(high)}, state {show(state)} changes from {show(before)} to {show(after)}."
+        (
+            f"Between {text(low)} and {text(high)}, state {show(state)} "
+            f"changes from {show(before)} to {show(after)}."
+        )
         for state, before, after, (low, high) in changes[:most_changes]
     ] or ["No state changes its action."]
     more = [f"... and {len(changes) - most_changes:,} more changes"] * (len(changes) > most_changes)
@@ -112,7 +115,10 @@ def remarks(found: Findings) -> list[str]:
             f"{show(s)}: {'any' if a is None else show(a)}" for s, a in coverage.collect_next[:5]
         )
         lines += [
-            f"The logged behaviour's {name} is about {coverage.logged_value:.6g}, and this policy's about {change}.",
+            (
+                f"The logged behaviour's {name} is about "
+                f"{coverage.logged_value:.6g}, and this policy's about {change}."
+            ),
             f"The log's {coverage.rows:,} rows cover {coverage.pairs_seen:,} pairs in "
             f"{coverage.states_seen:,} states, {coverage.pairs_thin:,} of them thinly.",
             *[f"More data would help most on {'; '.join(pairs)}."] * bool(coverage.collect_next),

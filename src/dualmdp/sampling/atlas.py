@@ -62,7 +62,8 @@ class Atlas:
             )
         if len(space.states) >= self._max_states:
             raise InputError(
-                f"max_states={self._max_states:,} states are already known. If there are more, raise it. {endless(state)}"
+                f"max_states={self._max_states:,} states are already known. If "
+                f"there are more, raise it. {endless(state)}"
             )
         return space.add(state, self._actions_of(state))
 

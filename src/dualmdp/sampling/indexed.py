@@ -98,7 +98,7 @@ class CompiledSource(IndexedSource):
 
 
 class Loops:
-    """Loops that fill a block from a Numba step. They cannot be cached on disk, so they are small."""
+    """Loops that fill a block from a Numba step. They are small, as they cannot be cached."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._step = function if numba.extending.is_jitted(function) else numba.njit(function)
@@ -284,7 +284,10 @@ def _columns(answer: Any, names: tuple[str, ...], size: int) -> tuple[Any, ...] 
         return f"{show(answer)}; it must return the arrays (next_states, rewards[, done])"
     side = answer[3] if len(answer) == 4 and isinstance(answer[3], Mapping) else {}
     for name in set(names) - side.keys():
-        return f"no side cost {name!r}; it must return (next_states, rewards, done, {{{name!r}: amounts}})"
+        return (
+            f"no side cost {name!r}; it must return (next_states, "
+            f"rewards, done, {{{name!r}: amounts}})"
+        )
     columns = [np.asarray(part) for part in (*(*answer, False)[:3], *map(side.get, names))]
     for name, column in zip(("next states", "rewards", "done", *names), columns, strict=True):
         if column.shape not in ((), (size,)) or column.dtype.kind not in "fiub":

@@ -64,7 +64,7 @@ class PlainSource(Source):
 
     def _side_costs(self, returned: list[Any], count: int) -> Floats:
         _widths(returned[:count])
-        named = [answer[3] if len(answer) > 3 else {} for answer in returned[:count]]
+        named: list[Any] = [answer[3] if len(answer) > 3 else {} for answer in returned[:count]]
         for position, costs in enumerate(named):
             if not isinstance(costs, dict | Mapping):
                 raise BadAnswer(

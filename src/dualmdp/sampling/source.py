@@ -76,7 +76,7 @@ class Source(ABC):
         self._side_names = names
 
     def check_side_costs_seen(self) -> None:
-        """A step may leave out a side cost of 0, but one that it never names is a slip of the pen."""
+        """A step may leave out a side cost of 0, but one that it never names is a mistake."""
         for name in self._side_names:
             if name not in self._names_seen:
                 seen = ", ".join(sorted(map(repr, self._names_seen))) or "none"
