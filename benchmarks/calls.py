@@ -1,6 +1,6 @@
 """Regret against calls.
 
-``python -m benchmarks.calls [saving] [curves] [ingredients] [hostile]``
+``python -m benchmarks.calls [saving] [curves] [ingredients] [hostile] [streaming]``
 """
 
 import sys
@@ -201,6 +201,22 @@ def ingredients():
     print_table(["saving at 64 calls per pair", *names, "geometric mean"], rows)
 
 
+def streaming_of(name):
+    modes = {"method": "streaming"}, {"method": "streaming", "noise": "independent"}
+    means = [regrets(name, BUDGET, mode, seeds_for(name, 12)).mean() for mode in modes]
+    return [saving(mean, BUDGET, plug_in_curve(name)) for mean in means]
+
+
+def streaming():
+    names = [name for name in ORDINARY if name not in ("maintenance", "windy grid")]
+    table = np.array(in_parallel(streaming_of, [(name,) for name in names])).T
+    rows = [
+        [label, *(f"{x:.0f}" if x >= 10 else f"{x:.1f}" for x in (*row, geometric_mean(row)))]
+        for label, row in zip(("structured noise", "independent noise"), table, strict=True)
+    ]
+    print_table(["streaming's saving", *names, "geometric mean"], rows)
+
+
 def hostile_regret(name, options):
     runs = regrets(name, BUDGET, options, 100)
     return f"{runs.mean():.4f} ± {runs.std() / 10:.4f}"
@@ -220,7 +236,9 @@ def wrong_roads(law, options, seeds=100):
 
 def hostile():
     modes = {"default": DEFAULT, "independent noise": INDEPENDENT}
-    modes["uniform plug-in"] = INDEPENDENT | {"method": "uniform"}
+    # With so few successors, streaming with independent noise is the uniform plug-in.
+    modes["streaming"] = {"method": "streaming"}
+    modes["streaming, independent"] = {"method": "streaming", "noise": "independent"}
     for title, measure, names in (
         ("normalised regret, 100 seeds", hostile_regret, HOSTILE),
         ("toll road, wrong of 200", wrong_roads, LEG_COSTS),
@@ -233,5 +251,6 @@ def hostile():
 
 if __name__ == "__main__":
     parts = {"saving": savings, "curves": curves, "ingredients": ingredients, "hostile": hostile}
+    parts["streaming"] = streaming
     for part in sys.argv[1:] or parts:
         parts[part]()

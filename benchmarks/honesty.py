@@ -17,6 +17,7 @@ MODES = {
 
 def measure(name, mode, stopping, seeds):
     trap = TRAPS[name]()
+    seeds = seeds // 5 if trap.budget > 100_000 else seeds
     stop = {"budget": trap.budget}
     if stopping == "tolerance":
         stop = {"tolerance": trap.tolerance, "budget": max(100_000, 2 * trap.budget)}
@@ -34,7 +35,7 @@ def main(seeds=200):
     columns = [(mode, stopping) for mode in MODES for stopping in ("budget", "tolerance")]
     jobs = [(name, *column, seeds) for name in TRAPS for column in columns]
     cells = iter(in_parallel(measure, jobs))
-    print(f"Runs out of {seeds} in which the bound was too low / the interval missed:\n")
+    print(f"Runs of {seeds}, or a fifth on the largest traps: bound too low / interval missed\n")
     rows = [[name, *(next(cells) for _ in columns)] for name in TRAPS]
     print_table(["problem", *(", ".join(column) for column in columns)], rows)
 

@@ -79,8 +79,7 @@ class Asymptotic:
             # Picking the best of A actions flatters each by no more than its 1/(eA) quantile on
             # average. Nor by more than the regret bound, which is far less under shared noise.
             tail = 1 / (np.e * np.diff(mdp.first_pair).max())
-            each = occupancy * np.linalg.norm(deviations[:, :groups], axis=1)
-            each *= _quantile(fit, tail) / quantile
+            each = occupancy * deviations[:, groups] * _quantile(fit, tail)
             flattery = min(np.hypot(each, unseen * np.log(tail)).sum(), regret) * fit.chosen
             value = fit.start @ fit.value
             return value - half - flattery, value + half + occupancy @ untried
@@ -97,13 +96,13 @@ def _margins(fit: Fit, quantile: float) -> Floats:
     bias is harmless, but over many states biases add up while errors cancel. So one column has
     the same sign for all pairs, and one the sign of the skew, which is what misleads the guidance.
     """
-    deviations = fit.counts.deviations(fit.estimate, fit.goal.discount * fit.value)
+    margins = fit.counts.deviations(fit.estimate, fit.goal.discount * fit.value, spare=2)
+    deviations = margins[:, :-2]
     error = np.sqrt(row_products(deviations, deviations))
     deviations /= np.where(error > 0, error, 1.0)[:, None]
-    skew = np.einsum("ij,ij,ij->i", deviations, deviations, deviations)
-    margins: Floats = np.column_stack([deviations, np.ones(len(skew)), 2 * skew])
-    margins[:, :-2] *= quantile
-    margins *= error[:, None]
+    margins[:, -2] = error
+    margins[:, -1] = 2 * error * np.einsum("ij,ij,ij->i", deviations, deviations, deviations)
+    deviations *= quantile * error[:, None]
     return margins
 
 

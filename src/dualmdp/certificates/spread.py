@@ -127,17 +127,17 @@ def blame(
     weight, leader = weight[rivals], leader[rivals]
 
     # Within a state. The covariance of two nested samples changes only with the longer one.
-    covariance = row_products(errors.deviations[rivals], errors.deviations[leader])
+    covariance = np.empty(len(rivals))
+    _covariances(errors.deviations, rivals, leader, covariance)
     longer = np.where(calls[rivals] > calls[leader], rivals, leader)
     share = totals(leader, weight, mdp.pairs) * own
     share -= totals(longer, 2 * weight * covariance, mdp.pairs)
     share[rivals] += weight * own[rivals]
 
     # Through the values of later states: the square of α(P_rival − P_leader)M, by random probes.
-    size = fit.goal.discount * np.sqrt(weight / _PROBES)[:, None]
-    probes = np.where(rng.integers(2, size=(len(rivals), _PROBES), dtype=bool), size, -size)
-    flow = np.zeros((mdp.states, _PROBES))
-    _add_flows(*unpack(mdp.transitions), rivals, leader, probes, flow)
+    size = fit.goal.discount * np.sqrt(weight / _PROBES)
+    signs, flow = rng.integers(1 << _PROBES, size=len(rivals)), np.zeros((mdp.states, _PROBES))
+    _add_flows(*unpack(mdp.transitions), rivals, leader, size, signs, flow)
     reach = fit.chain.solve(flow, transposed=True, accuracy=1e-2)
     later: Floats = row_products(reach, reach)[mdp.pair_state] * fit.weight**2 * own
     return np.asarray(share + later)
@@ -208,17 +208,30 @@ def _influences(
 
 
 @vector_kernel
+def _covariances(deviations: Floats, first: Ints, second: Ints, covariance: Floats) -> None:
+    for i in range(len(first)):
+        total = 0.0
+        for j in range(deviations.shape[1]):
+            total += deviations[first[i], j] * deviations[second[i], j]
+        covariance[i] = total
+
+
+@vector_kernel
 def _add_flows(
     starts: Ints,
     columns: Ints,
     entries: Floats,
     rivals: Ints,
     leaders: Ints,
-    probes: Floats,
+    sizes: Floats,
+    signs: Ints,
     flow: Floats,
 ) -> None:
+    """Add ``±size·(P_rival − P_leader)`` to each column, by the bits of `signs`."""
     for i in range(len(rivals)):
-        for pair, sign in ((rivals[i], 1.0), (leaders[i], -1.0)):
+        bits = signs[i]
+        for pair, size in ((rivals[i], sizes[i]), (leaders[i], -sizes[i])):
             for place in range(starts[pair], starts[pair + 1]):
-                for j in range(probes.shape[1]):
-                    flow[columns[place], j] += sign * entries[place] * probes[i, j]
+                there, amount = flow[columns[place]], size * entries[place]
+                for j in range(_PROBES):
+                    there[j] += amount if (bits >> j) & 1 else -amount

@@ -73,7 +73,7 @@ def with_room(array: NDArray[Scalar], rows: int, fill: int = 0) -> NDArray[Scala
     """The array, or a longer copy if it has too few rows. Repeated growth takes linear time."""
     if rows <= len(array):
         return array
-    longer = np.zeros((max(rows, len(array) * 3 // 2), *array.shape[1:]), array.dtype)
+    longer = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), array.dtype)
     longer[: len(array)] = array
     if fill:
         longer[len(array) :] = fill

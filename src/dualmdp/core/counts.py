@@ -148,13 +148,13 @@ class Counts:
         squares = self._rewards[: self.space.pairs, _SQUARES] / np.maximum(self.calls, 1)
         return np.maximum(squares - self._offset() ** 2, 0.0)
 
-    def deviations(self, estimate: Estimate, future: Floats) -> Floats:
+    def deviations(self, estimate: Estimate, future: Floats, spare: int = 0) -> Floats:
         """Each group's part in the error of each pair's mean of ``reward + future[next state]``.
 
-        The result has shape (pairs, groups). The squares of a row sum to the variance of the
-        pair's mean, and the products of two rows to the covariance of two means.
+        The result has a column for each group, and `spare` more for the caller. The squares of a
+        row sum to the variance of the pair's mean, and the products of two to their covariance.
         """
-        deviations = np.empty((estimate.mdp.pairs, self.groups))
+        deviations = np.empty((estimate.mdp.pairs, self.groups + spare))
         transitions = estimate.mdp.transitions
         _deviate(
             transitions.indptr,
@@ -236,7 +236,7 @@ class Counts:
         """Stop while there is still room to work out a result from what has been counted."""
         pairs = self.space.pairs
         # Growing the entries copies them, and a look at the data makes several matrices.
-        needed = self._used * (140 + 6 * self.groups) + pairs * (400 + 36 * self.groups)
+        needed = self._used * (140 + 8 * self.groups) + pairs * (400 + 36 * self.groups)
         if needed <= self._affordable:
             return
         spare = spare_bytes()

@@ -159,12 +159,12 @@ def start_weights(start: Any) -> dict[Hashable, float]:
 
 def probabilities_of(weights: Mapping[Any, Any], name: str) -> dict[Hashable, float]:
     """A checked and renormalised copy of a mapping from labels to probabilities."""
-    checked = {
-        plain(label): checks.number(
-            f"the probability of {show(label)} in {name}", weight, lambda x: x >= 0, "0 or more"
-        )
-        for label, weight in weights.items()
-    }
+    checked = {}
+    for label, weight in weights.items():
+        if not (isinstance(weight, float) and weight >= 0):
+            what = f"the probability of {show(label)} in {name}"
+            weight = checks.number(what, weight, lambda x: x >= 0, "0 or more")
+        checked[label if type(label) is int else plain(label)] = float(weight)
     total = sum(checked.values())
     if not abs(total - 1) <= checks.PROBABILITY_SLACK:
         raise InputError(f"probabilities of {name} sum to {total:.6g}; they must sum to 1")

@@ -1,0 +1,42 @@
+"""Lost-sales inventory with a lead time: how much better than base-stock can one do?"""
+
+from itertools import product
+
+import dualmdp as dm
+
+MOST, DEMAND, HOLDING, PENALTY = 18, 4, 1.0, 9.0
+
+
+def step(state, order, rng):
+    """The state is the stock on hand and the order due next period. A new order takes two."""
+    stock, due = state
+    demand = min(rng.poisson(DEMAND), 16)
+    left = max(stock - demand, 0)
+    return (left + due, order), HOLDING * left + PENALTY * max(demand - stock, 0)
+
+
+shop = dm.Simulator(
+    step,
+    states=[state for state in product(range(MOST + 1), repeat=2) if sum(state) <= MOST],
+    actions=lambda state: range(MOST - sum(state) + 1),
+    start=(8, 4),
+    minimize=True,
+    reward_range=(0, 16 * PENALTY),
+    can_end=False,
+)
+
+
+def base_stock(level):
+    return lambda state: max(level - sum(state), 0)
+
+
+if __name__ == "__main__":
+    options = {"discount": 0.95, "budget": 200_000, "guarantee": None, "seed": 0}
+    best = dm.learn(shop, **options)
+    rules = {level: dm.evaluate(base_stock(level), shop, **options) for level in range(13, 18)}
+    level = min(rules, key=lambda level: rules[level].start_value)
+    print(best)
+    print(f"\nThe best base-stock level is {level}, at a cost of {rules[level].start_value:.1f}.")
+    print(
+        f"The learned policy saves {1 - best.start_value / rules[level].start_value:.1%} of that."
+    )

@@ -1,0 +1,22 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+PRINTS = {
+    "bus_engines": r"this policy's about [\d.]+ less",
+    "frozen_lake": r"Predicted 0.415, and earned 0.(39|4[0-4])",
+    "lost_sales": r"saves [0-5]\.\d% of that",
+    "maintenance": r"hours: uses 8 of 8",
+    "random_walk": r"100,000 moves: right at (9|10) of 10",
+    "staffing": r"Completed after 20,000 calls",
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.py")))
+def test_an_example_runs(name, tmp_path):
+    printed = subprocess.check_output([sys.executable, EXAMPLES / f"{name}.py"], cwd=tmp_path)
+    assert re.search(PRINTS[name], printed.decode())
