@@ -14,7 +14,7 @@ from benchmarks.ordinary import HELD_OUT, ORDINARY
 from benchmarks.q_learning import tuned_regret
 from benchmarks.shared import in_parallel, print_table
 from benchmarks.yardstick import REGRET_FLOOR, Yardstick, geometric_mean, saving
-from dualmdp.api.learn import sample
+from dualmdp.api.running import Venue, sample
 from dualmdp.driver.settings import settings
 from dualmdp.sampling.bits import Noise
 
@@ -176,7 +176,7 @@ def ingredients_of(name, per_pair=64):
                 seed=seed,
             )
             noise = Noise(seed, shared, stratified, 1, inverted)
-            result = sample(simulator, checked, False, noise=lambda pairs, noise=noise: noise)
+            result, _ = sample(simulator, checked, Venue(), noise=lambda pairs, noise=noise: noise)
             total += truth.normalised(result.policy.matrix)
         found.append(saving(total / seeds, per_pair, plug_in_curve(name)))
     return found

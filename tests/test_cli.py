@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 
@@ -189,3 +190,10 @@ def test_help_does_not_load_numba():
     command = [sys.executable, "-X", "importtime", "-m", "dualmdp", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "learn" in done.stdout and "numba" not in done.stderr
+
+
+def test_a_first_run_says_that_it_is_compiling_and_the_next_does_not(tmp_path):
+    command = [sys.executable, "-m", "dualmdp", "solve", "forest"]
+    options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "capture_output": True}
+    said = [b"Compiling" in subprocess.run(command, check=True, **options).stderr for _ in range(2)]
+    assert said == [True, False]

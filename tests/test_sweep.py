@@ -32,6 +32,11 @@ def test_over_a_parameter_that_changes_the_states():
     assert found.changes[0] == (0, 4, 8, (4, 8))
 
 
+def test_a_swept_name_that_is_also_an_option_goes_to_the_function():
+    found = dm.sweep(lambda budget: dm.problems.forest(wildlife=budget), budget=[1, 9])
+    assert found.results[0].start_value < found.results[1].start_value
+
+
 def test_discounts_share_one_set_of_samples_and_get_no_certificate():
     simulator = shop()
     found = dm.sweep(simulator, discount=[0.1, 0.9], budget=21_000, seed=0)

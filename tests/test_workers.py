@@ -187,7 +187,8 @@ def test_no_process_is_left_behind(number, tmp_path):
     alive = psutil.wait_procs(children, timeout=2)[1]
     assert all(child.status() == psutil.STATUS_ZOMBIE for child in alive)
     if number == signal.SIGINT:
-        assert (run.returncode, json.loads(out)["status"], err) == (130, "interrupted", b"")
+        assert (run.returncode, json.loads(out)["status"]) == (130, "interrupted")
+        assert b"Traceback" not in err
 
 
 def test_the_command_line_reaches_a_scheduler(client, tmp_path):

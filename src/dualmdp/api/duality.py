@@ -8,7 +8,7 @@ from dualmdp.api.solve import require_model
 from dualmdp.core import checks
 from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import InputError
-from dualmdp.core.space import describe_pair
+from dualmdp.core.labels import describe_pair
 from dualmdp.planning.optimum import Optimum, optimise
 
 

@@ -3,10 +3,10 @@
 from concurrent.futures import Executor
 from typing import Any
 
-from dualmdp.api.learn import sample
 from dualmdp.api.log import Log
 from dualmdp.api.model import Model
 from dualmdp.api.result import Result
+from dualmdp.api.running import Venue, sample
 from dualmdp.api.simulator import Simulator
 from dualmdp.api.solve import exact_result
 from dualmdp.core import checks
@@ -76,7 +76,10 @@ def evaluate(
         confidence=confidence,
         seed=seed,
     )
-    return sample(problem, checked, progress, workers, executor, checkpoint, policy)
+    venue = Venue(progress, workers, executor, checkpoint)
+    if isinstance(problem, Log):
+        return problem._study(checked, venue, policy)
+    return sample(problem, checked, venue, policy)[0]
 
 
 def _on_model(policy: Any, model: Model, goal: Goal, tolerance: float | None) -> Result:

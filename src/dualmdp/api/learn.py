@@ -1,34 +1,17 @@
 """Learning from a simulator."""
 
-from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 from dualmdp.api.log import Log
-from dualmdp.api.notes import run_notes
 from dualmdp.api.result import Result
+from dualmdp.api.running import Venue, sample
 from dualmdp.api.simulator import Simulator
 from dualmdp.core import checks
-from dualmdp.core.errors import DualMDPError, InputError, show
-from dualmdp.core.policies import GivenPolicy
-from dualmdp.core.solution import Outcome, Status
-from dualmdp.driver.assembly import method_for, noise_for
-from dualmdp.driver.checkpoint import Checkpoint
-from dualmdp.driver.interrupts import Interrupts
-from dualmdp.driver.loop import drive
-from dualmdp.driver.run import Run
-from dualmdp.driver.settings import Settings, settings
+from dualmdp.core.errors import InputError, show
+from dualmdp.driver.settings import settings
 from dualmdp.io.archive import FilePath
-from dualmdp.methods.guided import Guided
-from dualmdp.report.progress import Update, progress_bar
-from dualmdp.sampling.bits import Noise
-from dualmdp.sampling.dispatch import Dispatcher
-from dualmdp.sampling.source import Source
-
-_MOST_PROCESSES = 512
 
 
 def learn(
@@ -119,8 +102,15 @@ def learn(
             "wrap a step function in Simulator(), "
             "take a ready problem's .simulator, or call solve on a Model"
         )
+    goal = simulator._goal(discount, start, reward_range)
+    if checks.constraints(constraints):
+        if isinstance(simulator, Log):
+            raise InputError(
+                "constraints need a Simulator or a Model; a log's side costs are not read"
+            )
+        goal = replace(goal, caps=simulator._caps(constraints, side_cost_ranges))
     checked = settings(
-        simulator._goal(discount, start, reward_range, constraints, side_cost_ranges),
+        goal,
         method=method,
         guarantee=guarantee,
         noise=noise,
@@ -130,122 +120,7 @@ def learn(
         confidence=confidence,
         seed=seed,
     )
-    return sample(simulator, checked, progress, workers, executor, checkpoint)
-
-
-def sample(
-    simulator: Simulator | Log,
-    checked: Settings,
-    progress: bool | None,
-    workers: int = 1,
-    executor: Executor | None = None,
-    path: FilePath | None = None,
-    policy: Any = None,
-    noise: Callable[[int], Noise] | None = None,
-    finished: Callable[[Run], None] | None = None,
-) -> Result:
-    """Run to the end: to learn or, given a `policy`, to evaluate it."""
+    venue = Venue(progress, workers, executor, checkpoint)
     if isinstance(simulator, Log):
-        sampling: dict[str, Any] = {
-            "budget": checked.budget,
-            "time_limit": checked.time_limit,
-            "checkpoint": path,
-        }
-        sampling |= {
-            "executor": executor,
-            "workers": workers != 1,
-            "method": checked.method != "guided",
-        }
-        for name in (name for name, given in sampling.items() if given):
-            raise InputError(f"{name} concerns sampling, and a log is used whole; leave it out")
-        return simulator._study(checked if checked.seed_given else replace(checked, seed=0), policy)
-    checkpoint = Checkpoint(path)
-    checked = checkpoint.seeded(checked)
-    noise = noise or partial(noise_for, checked, simulator._structured)
-    source = simulator._source(checked.goal, noise)
-    given = None if policy is None else GivenPolicy(policy, source.space)
-    method = method_for(checked, source.space, source.noise, given.matrix if given else None)
-    run = Run(checked, source.space, method)
-    dispatcher = _dispatcher(source, checked.time_limit, workers, executor)
-    with Interrupts() as interrupts:
-        try:
-            with closing(dispatcher), progress_bar(progress) as update:
-                with interrupts.allowed():
-                    checkpoint.attach(run, source)
-                report = partial(_report, update, run)
-                status = drive(run, source, dispatcher, interrupts.allowed, checkpoint, report)
-        except DualMDPError as error:
-            if run.told and not (checkpoint.refused or (given and given.failed)):
-                error.result = result_of(run, Status.INTERRUPTED)
-            raise
-        if not run.told:
-            raise KeyboardInterrupt
-        if finished:
-            finished(run)
-        return result_of(run, status, dispatcher.repeats + checkpoint.repeats)
-
-
-def learn_for_discounts(
-    simulator: Simulator,
-    discounts: list[float],
-    *,
-    start: Any = None,
-    reward_range: Any = None,
-    **options: Any,
-) -> list[Result]:
-    """A result for each discount from one set of samples, spread evenly so as to suit them all."""
-    for name in options.keys() & {"tolerance", "method", "guarantee", "confidence"}:
-        raise InputError(
-            f"a sweep over discounts shares its samples and gives no certificate; leave out {name}"
-        )
-    running = [
-        options.pop(name, usual)
-        for name, usual in (("progress", None), ("workers", 1), ("executor", None))
-    ]
-    options = {name: options.get(name) for name in ("budget", "time_limit", "seed")} | {
-        "noise": options.get("noise", "structured")
-    }
-    goal = simulator._goal(max(discounts), start, reward_range)
-    checked, runs = settings(goal, method="uniform", guarantee=None, **options), list[Run]()
-    whole = sample(simulator, checked, running[0], running[1], running[2], finished=runs.append)
-    method, results = runs[0].method, []
-    assert isinstance(method, Guided)
-    note = "There is no certificate: the same samples served every discount."
-    for discount in discounts:
-        outcome = Outcome(method.at_discount(discount), None, whole.status, whole.calls)
-        results.append(
-            Result.of(outcome, whole.space, replace(goal, discount=discount), whole.seed, [note])
-        )
-    return results
-
-
-def _dispatcher(
-    source: Source, time_limit: float | None, workers: Any, executor: Any
-) -> Dispatcher:
-    workers = checks.whole("workers", workers)
-    if executor is None and workers == 1:
-        return Dispatcher(source, time_limit)
-    if executor is None and workers > _MOST_PROCESSES:
-        raise InputError(
-            f"workers is {workers:,}; for more than {_MOST_PROCESSES}, pass an executor"
-        )
-    if executor is not None and not isinstance(executor, Executor):
-        raise InputError(
-            f"executor is {show(executor)}; it must be a concurrent.futures.Executor, "
-            "such as a Dask client's get_executor(pure=False)"
-        )
-    from dualmdp.sampling.workers import Workers
-
-    return Workers(source, time_limit, workers, executor)
-
-
-def _report(update: Update, run: Run) -> None:
-    update(run.calls, run.budget, run.regret)
-
-
-def result_of(
-    run: Run, status: Status | None, repeats: int = 0, notes: Sequence[str] = ()
-) -> Result:
-    outcome, given = run.outcome(status), run.settings
-    notes = [*notes, *run_notes(run, outcome)]
-    return Result.of(outcome, run.space, given.goal, given.seed, notes, repeats)
+        return simulator._study(checked, venue)
+    return sample(simulator, checked, venue)[0]

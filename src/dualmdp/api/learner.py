@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from dualmdp.api.learn import result_of
 from dualmdp.api.result import Result
+from dualmdp.api.running import result_of
 from dualmdp.api.simulator import Simulator
 from dualmdp.core import checks
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.labels import describe_pair, is_label
 from dualmdp.core.mdp import END
 from dualmdp.core.solution import Status
-from dualmdp.core.space import describe_pair, is_label
 from dualmdp.core.state import checked
 from dualmdp.core.transitions import Requests, transitions_of
 from dualmdp.driver.assembly import method_for, noise_for
 from dualmdp.driver.checkpoint import describe
 from dualmdp.driver.run import Run
 from dualmdp.driver.settings import COUNTING_METHODS, settings
-from dualmdp.io import archive, labels
+from dualmdp.io import archive, label_codes
 from dualmdp.methods.online import Online, Row
 from dualmdp.sampling.bits import TICKET, Noise
 from dualmdp.sampling.laws import generator
@@ -169,7 +169,7 @@ class Learner:
         given = self._run.settings
         state = {
             "settings": describe(given) | {"budget": given.budget, "tolerance": given.tolerance},
-            "space": labels.encode_space(self._run.space),
+            "space": label_codes.encode_space(self._run.space),
             "run": self._run.snapshot(),
             "pending": np.array([(id, *call) for id, call in self._pending.items()], np.int64),
         }
@@ -179,8 +179,8 @@ class Learner:
     def load(cls, path: archive.FilePath) -> "Learner":
         """Go on from what `save` wrote."""
         with archive.reading(path, "learner") as state:
-            space, options = labels.decode_space(state["space"]), state["settings"]
-            options["start"] = labels.decode_start(options["start"])
+            space, options = label_codes.decode_space(state["space"]), state["settings"]
+            options["start"] = label_codes.decode_start(options["start"])
             learner = cls(states=space, actions=space.actions, **options)
             learner._run.restore(state["run"])
             ids, pairs, draws = checked(state["pending"].reshape(-1, 3), np.int64, (-1, 3), 0).T

@@ -1,19 +1,22 @@
 """A log of past decisions, and what can be learned from it."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dualmdp.api.notes import range_notes
 from dualmdp.api.result import Result
+from dualmdp.api.running import Venue
 from dualmdp.core import checks
 from dualmdp.core.arrays import Ints
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import Goal, signed_range
+from dualmdp.core.labels import as_labels, ask, is_function, labels, near, texts_of
 from dualmdp.core.log import Logged
 from dualmdp.core.policies import GivenPolicy, choices
-from dualmdp.core.space import Space, as_labels, ask, is_function, labels, near, texts_of
+from dualmdp.core.space import Space
 from dualmdp.driver.offline import study
 from dualmdp.driver.settings import Settings
 
@@ -54,23 +57,23 @@ class Log:
         )
         return "\n".join([head, *self.notes])
 
-    def _goal(
-        self,
-        discount: Any,
-        start: Any,
-        reward_range: Any,
-        constraints: Any = None,
-        side_cost_ranges: Any = None,
-    ) -> Goal:
-        if constraints:
-            raise InputError(
-                "constraints need a Simulator or a Model; a log's side costs are not read"
-            )
+    def _goal(self, discount: Any, start: Any, reward_range: Any) -> Goal:
         declared = checks.reward_range(reward_range)
         rewards = declared and signed_range(declared, self.minimize)
         return Goal(checks.discount(discount), start, self.minimize, rewards, True, False)
 
-    def _study(self, settings: Settings, policy: Any = None) -> Result:
+    def _study(self, settings: Settings, venue: Venue, policy: Any = None) -> Result:
+        sampling: dict[str, Any] = {
+            "budget": settings.budget,
+            "time_limit": settings.time_limit,
+            "method": settings.method != "guided",
+            "workers": venue.workers != 1,
+            "executor": venue.executor,
+            "checkpoint": venue.checkpoint,
+        }
+        for name in filter(sampling.get, sampling):
+            raise InputError(f"{name} concerns sampling, and a log is used whole; leave it out")
+        settings = settings if settings.seed_given else replace(settings, seed=0)
         space, pair = self._space(policy)
         given = (
             None if policy is None else GivenPolicy(policy, space, optional=self.unknown).matrix()

@@ -6,7 +6,7 @@ from dualmdp.api.log import Log
 from dualmdp.api.model import Model
 from dualmdp.core import checks
 from dualmdp.io import gymnasium, headers, log_table, model_table, policy_table
-from dualmdp.io.table import opened
+from dualmdp.io.opening import opened
 
 
 def read_model(

@@ -8,9 +8,11 @@ from typing import Any
 from dualmdp.core import checks
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import Cap, Goal, signed_range
-from dualmdp.sampling import indexed
 from dualmdp.sampling.atlas import Atlas
+from dualmdp.sampling.batched import BatchedSource
 from dualmdp.sampling.bits import Noise
+from dualmdp.sampling.compiled import CompiledSource, Loops
+from dualmdp.sampling.indexed import action_indices
 from dualmdp.sampling.plain import PlainSource
 from dualmdp.sampling.source import Source
 
@@ -93,7 +95,7 @@ class Simulator:
         """
         simulator = cls(step, states=states, actions=actions, **options)
         indices = simulator._action_indices()
-        simulator._make_source = partial(indexed.CompiledSource, indexed.Loops(step), indices)
+        simulator._make_source = partial(CompiledSource, Loops(step), indices)
         return simulator
 
     @classmethod
@@ -105,7 +107,7 @@ class Simulator:
         Its noise is independent: a vector draw has no call boundaries to give it structure.
         """
         simulator = cls(step, states=states, actions=actions, **options)
-        simulator._make_source = partial(indexed.BatchedSource, step, simulator._action_indices())
+        simulator._make_source = partial(BatchedSource, step, simulator._action_indices())
         simulator._structured = False
         return simulator
 
@@ -118,17 +120,9 @@ class Simulator:
     def _action_indices(self) -> Any:
         if self._atlas.discovering:
             raise InputError("a step on indices cannot discover states; give states=range(n)")
-        return indexed.action_indices(self._atlas.space(), self._atlas.per_state)
+        return action_indices(self._atlas.space(), self._atlas.per_state)
 
-    def _goal(
-        self,
-        discount: Any,
-        start: Any,
-        reward_range: Any,
-        constraints: Any = None,
-        side_cost_ranges: Any = None,
-    ) -> Goal:
-        """The goal of one run. Its arguments override the simulator's."""
+    def _caps(self, constraints: Any, side_cost_ranges: Any) -> tuple[Cap, ...]:
         ranges, caps = self.side_cost_ranges | checks.side_cost_ranges(side_cost_ranges), []
         for name, limit in checks.constraints(constraints).items():
             if not ranges.get(name):
@@ -138,6 +132,10 @@ class Simulator:
                     "without them, a cost that was never sampled could be of any size"
                 )
             caps.append(Cap(name, limit, *ranges[name]))
+        return tuple(caps)
+
+    def _goal(self, discount: Any, start: Any, reward_range: Any) -> Goal:
+        """The goal of one run. Its arguments override the simulator's."""
         declared = checks.reward_range(reward_range) or self.reward_range
         return Goal(
             checks.discount(discount),
@@ -146,7 +144,6 @@ class Simulator:
             declared and signed_range(declared, self.minimize),
             self.can_end,
             self._atlas.discovering,
-            tuple(caps),
         )
 
     def _source(self, goal: Goal, noise: Callable[[int], Noise]) -> Source:

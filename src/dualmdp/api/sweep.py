@@ -2,22 +2,26 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dualmdp.api.learn import learn, learn_for_discounts
+from dualmdp.api.learn import learn
 from dualmdp.api.log import Log
 from dualmdp.api.model import Model
 from dualmdp.api.result import Result
+from dualmdp.api.running import Venue, sample
 from dualmdp.api.simulator import Simulator
 from dualmdp.api.solve import Solver
 from dualmdp.core import checks
 from dualmdp.core.errors import InfeasibleError, InputError, show
 from dualmdp.core.series import Series
-from dualmdp.core.solution import Status
+from dualmdp.core.solution import Outcome, Status
+from dualmdp.driver.settings import settings
 from dualmdp.io import export
 from dualmdp.io.archive import FilePath
+from dualmdp.methods.guided import Guided
 from dualmdp.report.summary import sweep_summary
 
 _MOST_VALUES = 10_000
@@ -84,14 +88,16 @@ def sweep(problem: Any, **arguments: Any) -> Sweep:
         and parameter == "discount"
         and not arguments.get("constraints")
     ):
-        del variants[0]["discount"]
-        shared = learn_for_discounts(problem, list(map(checks.discount, values)), **variants[0])
-        return Sweep(parameter, values, tuple(shared))
+        return Sweep(parameter, values, _over_discounts(problem, values, arguments))
     results: list[Result | None] = []
-    solver = Solver()
+    # A swept name such as "budget" or "seed" can only be meant for the user's function.
+    solver, theirs = (
+        Solver(),
+        {parameter} - {"discount"} if _several(arguments.get(parameter)) else set(),
+    )
     for variant in variants:
-        options = {name: value for name, value in variant.items() if name in _OPTIONS}
-        built = _build(problem, {name: variant[name] for name in variant.keys() - _OPTIONS})
+        options = {name: variant.pop(name) for name in variant.keys() & (_OPTIONS - theirs)}
+        built = _build(problem, variant)
         if "discount" not in options and not hasattr(built, "discount"):
             raise InputError("give discount, such as discount=0.95")
         options.setdefault("discount", getattr(built, "discount", None))
@@ -112,6 +118,33 @@ def sweep(problem: Any, **arguments: Any) -> Sweep:
     return Sweep(parameter, values[: len(results)], tuple(results))
 
 
+def _over_discounts(
+    simulator: Simulator, values: tuple[Any, ...], options: dict[str, Any]
+) -> tuple[Result, ...]:
+    """A result for each discount from one set of samples, spread evenly so as to suit them all."""
+    for name in options.keys() & {"tolerance", "method", "guarantee", "confidence"}:
+        raise InputError(
+            f"a sweep over discounts shares its samples and gives no certificate; leave out {name}"
+        )
+
+    def given(*names: str) -> dict[str, Any]:
+        return {name: options[name] for name in names if name in options}
+
+    discounts = list(map(checks.discount, values))
+    goal = simulator._goal(max(discounts), options.get("start"), None)
+    sampling = given("budget", "time_limit", "noise")
+    checked = settings(goal, method="uniform", guarantee=None, seed=options.get("seed"), **sampling)
+    whole, run = sample(simulator, checked, Venue(**given(*Venue._fields)))
+    assert isinstance(run.method, Guided)
+    results, notes = [], ["There is no certificate: the same samples served every discount."]
+    for discount in discounts:
+        outcome = Outcome(run.method.at_discount(discount), None, whole.status, whole.calls)
+        results.append(
+            Result.of(outcome, run.space, replace(goal, discount=discount), whole.seed, notes)
+        )
+    return tuple(results)
+
+
 def _variants(
     arguments: dict[str, Any], built: bool
 ) -> tuple[str, tuple[Any, ...], list[dict[str, Any]]]:
@@ -124,11 +157,8 @@ def _variants(
         )
     if "checkpoint" in arguments:
         raise InputError("a sweep is several runs, and a checkpoint holds one; leave it out")
-    own = {
-        name: value
-        for name, value in arguments.items()
-        if name == "discount" or name not in _OPTIONS
-    }
+    fixed = {"start", "reward_range"} if built else _OPTIONS - {"discount"}
+    own = {name: value for name, value in arguments.items() if name not in fixed}
     swept = [
         (name, name in limits, value)
         for name, value in (*own.items(), *limits.items())

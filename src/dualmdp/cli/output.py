@@ -3,8 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class Output:
     def deliver(self, work: Callable[[], Done]) -> None:
         """Do the work, show its result, and exit."""
         try:
-            with redirect_stdout(sys.stderr):  # A step's own prints must not spoil the JSON.
+            with _working():
                 result, further = work()
         except dm.DualMDPError as error:
             if error.result is not None:
@@ -50,7 +50,7 @@ class Output:
 
     def deliver_sweep(self, work: Callable[[], "dm.Sweep"]) -> None:
         self._check(self.file, ".csv", ".json")
-        with redirect_stdout(sys.stderr):
+        with _working():
             sweep = work()
         print(json.dumps(sweep.to_dict()) if self.as_json else sweep)
         if self.file:
@@ -86,6 +86,26 @@ class Output:
             raise dm.InputError(f"{file} cannot be written")
         if any(given and Path(given).resolve() == file.resolve() for given in self.inputs):
             raise dm.InputError(f"{file} is an input of this command, and would be overwritten")
+
+
+@contextmanager
+def _working() -> Iterator[None]:
+    """Keeps a step's own prints out of the JSON, and explains the wait on a first run."""
+    from numba.core import event
+
+    class Notice(event.Listener):  # type: ignore[misc]
+        given = False
+
+        def on_start(self, started: Any) -> None:
+            if not self.given:
+                self.given = True
+                print("Compiling, which takes a few seconds...", file=sys.stderr)
+
+        def on_end(self, ended: Any) -> None:
+            pass
+
+    with redirect_stdout(sys.stderr), event.install_listener("numba:compile", Notice()):
+        yield
 
 
 def _write(found: Any, file: Path, further: dict[str, Any]) -> None:

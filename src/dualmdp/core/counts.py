@@ -5,19 +5,26 @@ from dataclasses import dataclass
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints, offsets, sparse, with_room
+from dualmdp.core.counting import (
+    FIRST,
+    HIGHEST,
+    LOWEST,
+    PAIR,
+    SQUARES,
+    STATE,
+    SUMS,
+    count,
+    deviate,
+    fill_rows,
+    link,
+)
 from dualmdp.core.errors import InputError
-from dualmdp.core.jit import kernel, vector_kernel
 from dualmdp.core.log import Tally
 from dualmdp.core.mdp import MDP
 from dualmdp.core.memory import spare_bytes
 from dualmdp.core.space import Space
 from dualmdp.core.state import State, checked
 from dualmdp.core.transitions import Transitions
-
-# Columns of a pair's reward record. Sums are taken about its first reward, to keep their digits.
-_FIRST, _SQUARES, _LOWEST, _HIGHEST, _SUMS = range(5)
-# Columns of an entry, which is one successor of one pair. A pair's entries form a linked list.
-_PAIR, _STATE, _PREVIOUS = range(3)
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class Counts:
         self.interleaved = interleaved
         self._calls = np.zeros(0, np.int64)
         self._group_calls = np.zeros((0, groups), np.uint32)
-        self._rewards = np.zeros((0, _SUMS + groups))
+        self._rewards = np.zeros((0, SUMS + groups))
         self._last_entry = np.zeros(0, np.int32)
         self._entries = np.zeros((0, 3), np.int32)
         self._visits = np.zeros((0, groups), np.uint32)
@@ -108,7 +115,7 @@ class Counts:
         self._cover_space()
         self._entries = with_room(self._entries, self._used + len(block))
         self._visits = with_room(self._visits, self._used + len(block))
-        self._used = _count(
+        self._used = count(
             block.pair,
             block.next_state,
             block.reward,
@@ -127,13 +134,13 @@ class Counts:
     def estimate(self, worst_value: float) -> Estimate:
         calls = self.calls.copy()
         pairs, first_pair = self.space.pairs, self.space.first_pair
-        starts = offsets(np.bincount(self._entries[: self._used, _PAIR], minlength=pairs))
+        starts = offsets(np.bincount(self._entries[: self._used, PAIR], minlength=pairs))
         entry, columns = np.empty(self._used, np.int32), np.empty(self._used, np.int32)
         probability, endings = np.empty(self._used), calls.copy()
-        _rows(
+        fill_rows(
             self._entries, self._visits, calls, starts.copy(), entry, columns, probability, endings
         )
-        reward = np.where(calls > 0, self._rewards[:pairs, _FIRST] + self._offset(), worst_value)
+        reward = np.where(calls > 0, self._rewards[:pairs, FIRST] + self._offset(), worst_value)
         ends = bool(endings.any() or not calls.all() or (first_pair[1:] == first_pair[:-1]).any())
         transitions = sparse(starts, columns, probability, len(first_pair) - 1)
         return Estimate(MDP(first_pair, transitions, reward, ends), calls, endings, entry)
@@ -141,11 +148,11 @@ class Counts:
     def reward_extremes(self) -> tuple[Floats, Floats]:
         """The lowest and the highest reward that each pair has paid."""
         records = self._rewards[: len(self.calls)]
-        return records[:, _LOWEST], records[:, _HIGHEST]
+        return records[:, LOWEST], records[:, HIGHEST]
 
     def reward_variance(self) -> Floats:
         """The mean square deviation of each pair's rewards from their mean."""
-        squares = self._rewards[: self.space.pairs, _SQUARES] / np.maximum(self.calls, 1)
+        squares = self._rewards[: self.space.pairs, SQUARES] / np.maximum(self.calls, 1)
         return np.maximum(squares - self._offset() ** 2, 0.0)
 
     def deviations(self, estimate: Estimate, future: Floats, spare: int = 0) -> Floats:
@@ -156,7 +163,7 @@ class Counts:
         """
         deviations = np.empty((estimate.mdp.pairs, self.groups + spare))
         transitions = estimate.mdp.transitions
-        _deviate(
+        deviate(
             transitions.indptr,
             transitions.indices,
             estimate.entry,
@@ -173,8 +180,8 @@ class Counts:
         return {
             "calls": self._group_calls[:pairs],
             "rewards": self._rewards[:pairs],
-            "pair": self._entries[: self._used, _PAIR],
-            "next_state": self._entries[: self._used, _STATE],
+            "pair": self._entries[: self._used, PAIR],
+            "next_state": self._entries[: self._used, STATE],
             "visits": self._visits[: self._used],
         }
 
@@ -182,7 +189,7 @@ class Counts:
         pairs, groups = self.space.pairs, self.groups
         self._group_calls = checked(state["calls"], np.uint32, (pairs, groups))
         self._calls = self._group_calls.sum(axis=1, dtype=np.int64)
-        self._rewards = checked(state["rewards"], float, (pairs, _SUMS + groups))
+        self._rewards = checked(state["rewards"], float, (pairs, SUMS + groups))
         pair = checked(state["pair"], np.int32, (-1,), 0, pairs - 1)
         after = checked(state["next_state"], np.int32, pair.shape, 0, len(self.space.states) - 1)
         self._visits = checked(state["visits"], np.uint32, (len(pair), groups))
@@ -190,7 +197,7 @@ class Counts:
             raise ValueError("its counts do not add up")
         self._entries, self._used = np.column_stack([pair, after, after]), len(pair)
         self._last_entry = np.full(pairs, -1, np.int32)
-        _link(self._entries, self._last_entry)
+        link(self._entries, self._last_entry)
 
     def copy(self) -> "Counts":
         return self._like(self.snapshot())
@@ -204,9 +211,9 @@ class Counts:
         rewards = total._rewards
         for weight, other in others:
             theirs = other.snapshot()["rewards"]
-            root = np.sqrt(rewards[:, _SQUARES]) + weight * np.sqrt(theirs[:, _SQUARES])
+            root = np.sqrt(rewards[:, SQUARES]) + weight * np.sqrt(theirs[:, SQUARES])
             rewards += weight * theirs
-            rewards[:, _SQUARES] = root**2
+            rewards[:, SQUARES] = root**2
         return total
 
     def or_larger(self, other: "Counts") -> "Counts":
@@ -229,7 +236,7 @@ class Counts:
         return counts
 
     def _offset(self) -> Floats:
-        sums: Floats = self._rewards[: self.space.pairs, _SUMS:].sum(axis=1)
+        sums: Floats = self._rewards[: self.space.pairs, SUMS:].sum(axis=1)
         return sums / np.maximum(self.calls, 1)
 
     def _check_memory(self) -> None:
@@ -258,130 +265,3 @@ class Counts:
             self._group_calls = with_room(self._group_calls, pairs)
             self._rewards = with_room(self._rewards, pairs)
             self._last_entry = with_room(self._last_entry, pairs, fill=-1)
-
-
-@kernel
-def _count(
-    pairs: Ints,
-    next_states: Ints,
-    paid: Floats,
-    interleaved: bool,
-    calls: Ints,
-    group_calls: Ints,
-    rewards: Floats,
-    last_entry: Ints,
-    entries: Ints,
-    visits: Ints,
-    used: int,
-    entry_of_state: Ints,
-) -> int:
-    groups = visits.shape[1]
-    current, shift = -1, 0
-    for i in range(len(pairs)):
-        pair, state, reward = pairs[i], next_states[i], paid[i]
-        draw = calls[pair]
-        if pair != current:
-            # Calls come in runs of one pair, so one table by state serves to find its entries.
-            current, shift = pair, 0
-            while (draw - 1) >> shift >= groups:
-                shift += 1
-            entry = last_entry[pair]
-            while entry >= 0:
-                entry_of_state[entries[entry, _STATE]] = entry
-                entry = entries[entry, _PREVIOUS]
-        if not interleaved and draw >> shift == groups:
-            shift += 1
-            _merge_groups(group_calls[pair])
-            _merge_groups(rewards[pair, _SUMS:])
-            entry = last_entry[pair]
-            while entry >= 0:
-                _merge_groups(visits[entry])
-                entry = entries[entry, _PREVIOUS]
-        group = draw & (groups - 1) if interleaved else draw >> shift
-        if draw == 0:
-            rewards[pair, _FIRST] = rewards[pair, _LOWEST] = rewards[pair, _HIGHEST] = reward
-        offset = reward - rewards[pair, _FIRST]
-        rewards[pair, _SUMS + group] += offset
-        rewards[pair, _SQUARES] += offset * offset
-        if reward < rewards[pair, _LOWEST]:
-            rewards[pair, _LOWEST] = reward
-        if reward > rewards[pair, _HIGHEST]:
-            rewards[pair, _HIGHEST] = reward
-        calls[pair] = draw + 1
-        group_calls[pair, group] += 1
-        if state < 0:
-            continue
-        entry = entry_of_state[state]
-        if entry >= used or entries[entry, _PAIR] != pair or entries[entry, _STATE] != state:
-            entry = used
-            used += 1
-            entries[entry, _PAIR], entries[entry, _STATE] = pair, state
-            entries[entry, _PREVIOUS] = last_entry[pair]
-            last_entry[pair] = entry_of_state[state] = entry
-        visits[entry, group] += 1
-    return used
-
-
-@kernel
-def _link(entries: Ints, last_entry: Ints) -> None:
-    for entry in range(len(entries)):
-        entries[entry, _PREVIOUS] = last_entry[entries[entry, _PAIR]]
-        last_entry[entries[entry, _PAIR]] = entry
-
-
-@kernel
-def _merge_groups(totals: Ints | Floats) -> None:
-    for group in range(len(totals)):
-        merged = 2 * group + 1 < len(totals)
-        totals[group] = totals[2 * group] + totals[2 * group + 1] if merged else 0
-
-
-@kernel
-def _rows(
-    entries: Ints,
-    visits: Ints,
-    calls: Ints,
-    free: Ints,
-    order: Ints,
-    columns: Ints,
-    probability: Floats,
-    endings: Ints,
-) -> None:
-    for entry in range(len(order)):
-        pair, total = entries[entry, _PAIR], 0
-        for group in range(visits.shape[1]):
-            total += int(visits[entry, group])
-        place = free[pair]
-        free[pair] += 1
-        order[place], columns[place] = entry, entries[entry, _STATE]
-        probability[place] = total / calls[pair]
-        endings[pair] -= total
-
-
-@vector_kernel
-def _deviate(
-    starts: Ints,
-    columns: Ints,
-    order: Ints,
-    visits: Ints,
-    group_calls: Ints,
-    rewards: Floats,
-    future: Floats,
-    deviations: Floats,
-) -> None:
-    groups = visits.shape[1]
-    for pair in range(len(deviations)):
-        totals = deviations[pair]
-        for group in range(groups):
-            totals[group] = rewards[pair, _SUMS + group]
-        for place in range(starts[pair], starts[pair + 1]):
-            counted, worth = visits[order[place]], future[columns[place]]
-            for group in range(groups):
-                totals[group] += counted[group] * worth
-        total, calls = 0.0, 1e-300
-        for group in range(groups):
-            total += totals[group]
-            calls += group_calls[pair, group]
-        scale = np.sqrt(groups / (groups - 1)) / calls
-        for group in range(groups):
-            totals[group] = (totals[group] - group_calls[pair, group] * (total / calls)) * scale

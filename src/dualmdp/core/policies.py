@@ -7,7 +7,8 @@ import numpy as np
 
 from dualmdp.core.arrays import Sparse, sparse
 from dualmdp.core.errors import InputError, show
-from dualmdp.core.space import Space, ask, is_label, probabilities_of
+from dualmdp.core.labels import ask, is_label, probabilities_of
+from dualmdp.core.space import Space
 from dualmdp.core.views import Policy
 
 

@@ -1,21 +1,19 @@
 """The user's labels and the integers that stand for them."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from functools import cached_property, partial
-from numbers import Integral
+from collections.abc import Hashable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dualmdp.core import checks
 from dualmdp.core.arrays import Floats, Ints, with_room
-from dualmdp.core.errors import InputError, show
-
-MOST_PAIRS = 200_000_000
-"""The most labels or state-action pairs that a problem may have."""
-
-LABEL = "a number other than NaN, a string, a tuple, a frozen dataclass or another hashable value"
+from dualmdp.core.labels import (
+    MOST_PAIRS,
+    describe_pair,
+    not_a_state,
+    start_weights,
+    too_many_pairs,
+)
 
 
 class Space:
@@ -132,169 +130,3 @@ class Space:
                 raise not_a_state("start", state, self.states)
             probabilities[self.state_index[state]] = probability
         return probabilities
-
-
-def describe_pair(state: Hashable, action: Hashable) -> str:
-    return f"state {show(state)}, action {show(action)}"
-
-
-def too_many_pairs() -> InputError:
-    return InputError(
-        f"the problem has more than {MOST_PAIRS:,} state-action pairs, which is the limit; "
-        "use coarser states or fewer actions"
-    )
-
-
-def start_weights(start: Any) -> dict[Hashable, float]:
-    """`start` as a mapping from states to probabilities."""
-    if isinstance(start, Mapping):
-        return probabilities_of(start, "start")
-    if not is_label(start):
-        raise InputError(
-            f"start is {show(start)}; it must be a mapping from states to probabilities, or a "
-            f"state: {LABEL}"
-        )
-    return {plain(start): 1.0}
-
-
-def probabilities_of(weights: Mapping[Any, Any], name: str) -> dict[Hashable, float]:
-    """A checked and renormalised copy of a mapping from labels to probabilities."""
-    checked = {}
-    for label, weight in weights.items():
-        if not (isinstance(weight, float) and weight >= 0):
-            what = f"the probability of {show(label)} in {name}"
-            weight = checks.number(what, weight, lambda x: x >= 0, "0 or more")
-        checked[label if type(label) is int else plain(label)] = float(weight)
-    total = sum(checked.values())
-    if not abs(total - 1) <= checks.PROBABILITY_SLACK:
-        raise InputError(f"probabilities of {name} sum to {total:.6g}; they must sum to 1")
-    return {label: weight / total for label, weight in checked.items()}
-
-
-def plain(label: Any) -> Any:
-    """A label with NumPy's numbers and strings replaced by Python's equal ones."""
-    if isinstance(label, np.number | np.bool_ | np.str_):
-        return label.item()
-    if type(label) is tuple:
-        return tuple(map(plain, label))
-    named = isinstance(label, tuple) and hasattr(label, "_make")
-    return label._make(map(plain, label)) if named else label
-
-
-def is_label(label: Any) -> bool:
-    """Whether a dictionary would find this key again. NaN equals nothing, so it would not."""
-    try:
-        hash(label)
-    except TypeError:
-        return False
-    return all(map(is_label, label)) if isinstance(label, tuple) else bool(label == label)
-
-
-def labels(given: Any, name: str) -> Sequence[Hashable]:
-    """Distinct labels in a repeatable order, from a collection or from a count."""
-    if isinstance(given, Integral) and not isinstance(given, bool):
-        given = range(int(given))
-    if isinstance(given, range):
-        if given[MOST_PAIRS:]:
-            raise too_many_pairs()
-        return given
-    if isinstance(given, str):
-        raise InputError(
-            f"{name} must be a collection of labels, such as [{given!r}], not a string"
-        )
-    if not isinstance(given, Iterable):
-        raise InputError(f"{name} must be a collection of labels, not {show(given)}")
-    listed = [plain(label) for label in given]
-    for label in listed:
-        if not is_label(label):
-            raise InputError(f"{name} include {show(label)}, which cannot be a label; use {LABEL}")
-    if len(set(listed)) < len(listed):
-        repeated = Counter(listed).most_common(1)[0][0]
-        raise InputError(f"{name} include {show(repeated)} more than once; list each one once")
-    # The order of a set of strings changes from one process to the next, and a seed must repeat.
-    unordered = isinstance(given, Set) and not hasattr(given, "mapping")
-    return in_order(listed) if unordered else listed
-
-
-def texts_of(labels: Iterable[Hashable]) -> dict[str, Hashable]:
-    return {str(label): label for label in labels}
-
-
-def as_labels(typed: Iterable[Any], by_text: dict[str, Hashable]) -> list[Any]:
-    """Labels that a user typed, as a table has them: 7 for "7", and "7" for 7."""
-    return [by_text.get(str(label), label) for label in typed]
-
-
-def in_order(items: Iterable[Any]) -> list[Any]:
-    """Labels of any types, sorted."""
-    return sorted(items, key=_order)
-
-
-def _order(label: Any) -> tuple[int, Any]:
-    if isinstance(label, int | float):
-        return 0, label
-    if isinstance(label, tuple):
-        return 1, [_order(part) for part in label]
-    if isinstance(label, frozenset):
-        return 2, sorted(map(_order, label))
-    return (3, label) if isinstance(label, str) else (4, repr(label))
-
-
-def is_function(value: Any) -> bool:
-    """An Enum class can be called, but it is meant as a collection."""
-    return callable(value) and not isinstance(value, Iterable)
-
-
-def ask(function: Callable[[Any], Any], name: str, state: Hashable) -> Any:
-    """Call one of the user's functions of a state."""
-    try:
-        answer = function(state)
-        return list(answer) if isinstance(answer, Iterator) else answer
-    except Exception as error:
-        raise InputError(f"{name}({show(state)}) raised {error!r}") from error
-
-
-def terminal_test(terminal: Any, states: Sequence[Hashable] | None) -> Callable[[Any], Any] | None:
-    """A predicate for terminal states, if there can be any. `states` is None under discovery."""
-    if terminal is None:
-        return None
-    if is_function(terminal):
-        return partial(ask, terminal, "terminal")
-    if isinstance(terminal, Mapping):
-        raise InputError(
-            "terminal is a mapping, but a terminal state is always worth 0; list the states, and "
-            "pay any final reward on the step that reaches one"
-        )
-    if getattr(terminal, "dtype", None) == np.dtype(bool):
-        raise InputError("terminal is a mask; list the states, as np.flatnonzero(mask) does")
-    single = isinstance(terminal, str) or not isinstance(terminal, Iterable)
-    if single or (isinstance(terminal, tuple) and terminal in (states or ())):
-        terminal = [terminal]
-    named = labels(terminal, "terminal states")
-    if states is not None:
-        known = states if isinstance(states, range) else set(states)
-        for state in named:
-            if state not in known:
-                raise not_a_state("terminal", state, states)
-    return frozenset(named).__contains__
-
-
-def not_a_state(name: str, label: Hashable, states: Sequence[Hashable]) -> InputError:
-    return InputError(
-        f"{name} names {show(label)}, which is not one of the states{near(label, states)}"
-    )
-
-
-def near(label: Any, states: Sequence[Hashable]) -> str:
-    """A hint, if a state differs from `label` only in type, letter case or rounding."""
-
-    def blurred(item: Any) -> Any:
-        if isinstance(item, tuple):
-            return tuple(map(blurred, item))
-        return f"{item:.10g}" if isinstance(item, float) else str(item).strip().lower()
-
-    wanted = blurred(label)
-    for state in states[:10_000]:
-        if blurred(state) == wanted:
-            return f" ({state!r} is, and labels must be exactly equal)"
-    return ""

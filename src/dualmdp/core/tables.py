@@ -9,8 +9,9 @@ import numpy as np
 from dualmdp.core.arrays import Bools, Floats, Ints, by_group, offsets, owners, sparse
 from dualmdp.core.checks import LARGEST_REWARD, PROBABILITY_SLACK
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.labels import describe_pair, terminal_test
 from dualmdp.core.mdp import END, MDP, Outcomes
-from dualmdp.core.space import Space, describe_pair, terminal_test
+from dualmdp.core.space import Space
 
 
 @dataclass(frozen=True)

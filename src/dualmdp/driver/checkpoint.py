@@ -13,7 +13,7 @@ from dualmdp.core.state import State, checked
 from dualmdp.core.transitions import Requests, Transitions
 from dualmdp.driver.run import Run
 from dualmdp.driver.settings import Settings
-from dualmdp.io import archive, labels
+from dualmdp.io import archive, label_codes
 from dualmdp.sampling.source import Source
 
 _WITNESSES = 32
@@ -25,7 +25,7 @@ def describe(settings: Settings) -> State:
     goal = settings.goal
     return {
         "discount": goal.discount,
-        "start": labels.encode_start(goal.start),
+        "start": label_codes.encode_start(goal.start),
         "minimize": goal.minimize,
         "reward_range": goal.reward_range and list(signed_range(goal.reward_range, goal.minimize)),
         "can_end": goal.can_end,
@@ -78,7 +78,7 @@ class Checkpoint:
             return
         with archive.blaming(self._path, "checkpoint"):
             self._compare(describe(run.settings) | self._kind, self._stored["settings"])
-            self._adopt_space(run, source, labels.decode_space(self._stored["space"]))
+            self._adopt_space(run, source, label_codes.decode_space(self._stored["space"]))
             run.restore(self._stored["run"])
             self._witnesses = self._stored["witnesses"]
             rows = np.array(self._witnesses, float).reshape(-1, 4)
@@ -115,7 +115,7 @@ class Checkpoint:
         self._saved_told, began = run.told, time.monotonic()
         state = {
             "settings": describe(run.settings) | self._kind,
-            "space": labels.encode_space(run.space),
+            "space": label_codes.encode_space(run.space),
             "run": run.snapshot(),
             "witnesses": self._witnesses,
         }

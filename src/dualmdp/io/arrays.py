@@ -10,8 +10,9 @@ from scipy.sparse import csr_array, issparse, vstack
 from dualmdp.core import checks
 from dualmdp.core.arrays import Floats, Ints, Sparse, offsets, owners, sparse, totals
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.labels import describe_pair, is_label, labels
 from dualmdp.core.mdp import END
-from dualmdp.core.space import Space, describe_pair, is_label, labels
+from dualmdp.core.space import Space
 from dualmdp.core.tables import Rows
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Bools, Ints
 from dualmdp.core.errors import show
-from dualmdp.core.space import in_order, plain
+from dualmdp.core.labels import in_order, plain
 from dualmdp.io.export import FORMULA
 from dualmdp.io.table import Table
 

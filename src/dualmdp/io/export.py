@@ -15,9 +15,9 @@ import numpy as np
 
 from dualmdp.core.arrays import Ints, by_group, first_largest, owners
 from dualmdp.core.findings import Findings
+from dualmdp.core.labels import plain
 from dualmdp.core.mdp import END
 from dualmdp.core.series import Series
-from dualmdp.core.space import plain
 from dualmdp.core.tables import Tables
 from dualmdp.io.archive import FilePath, replacing
 
@@ -34,6 +34,7 @@ def columns(found: Findings) -> dict[str, list[Any]]:
     second = first_largest(others, space.first_pair)
     second[(chosen < 0) | np.isinf(others[second])] = -1
     loss = np.where(second >= 0, losses[second] - losses[chosen], np.nan)
+    loss[np.abs(loss) < 1e-12 * np.abs(found.value.array).max(initial=0, where=chosen >= 0)] = 0.0
 
     def actions(pairs: Any) -> list[Any]:
         return [None if pair < 0 else space.action_of(pair) for pair in pairs.tolist()]

@@ -10,7 +10,7 @@ from dualmdp.core.findings import Findings
 from dualmdp.core.solution import Certificate, Constraint, Coverage, Round, Status
 from dualmdp.core.state import checked
 from dualmdp.core.views import ByPair, Policy, Value
-from dualmdp.io import archive, labels
+from dualmdp.io import archive, label_codes
 
 Kind = TypeVar("Kind", bound=Findings)
 _PLAIN = "calls", "repeats", "seed", "start_value", "discount", "minimize"
@@ -20,7 +20,7 @@ def save(found: Findings, path: archive.FilePath) -> None:
     policy, number = found.policy.matrix, found.space.state_index.__getitem__
     coverage = found.coverage
     state = {name: getattr(found, name) for name in _PLAIN} | {
-        "space": labels.encode_space(found.space),
+        "space": label_codes.encode_space(found.space),
         "policy": {"first": policy.indptr, "pair": policy.indices, "probability": policy.data},
         "value": found.value.array,
         "occupancy": found.occupancy.array,
@@ -35,14 +35,14 @@ def save(found: Findings, path: archive.FilePath) -> None:
         "notes": found.notes,
         "constraints": [[name, *astuple(each)] for name, each in found.constraints.items()],
         "coverage": coverage
-        and vars(coverage) | {"collect_next": labels.encode(coverage.collect_next)},
+        and vars(coverage) | {"collect_next": label_codes.encode(coverage.collect_next)},
     }
     archive.write(path, "result", state)
 
 
 def load(kind: type[Kind], path: archive.FilePath) -> Kind:
     with archive.reading(path, "result") as state:
-        space, policy = labels.decode_space(state["space"]), state["policy"]
+        space, policy = label_codes.decode_space(state["space"]), state["policy"]
         size, certificate, open_states = (
             len(space.states),
             state["certificate"],
@@ -56,7 +56,7 @@ def load(kind: type[Kind], path: archive.FilePath) -> Kind:
             certificate = Certificate(**certificate | {"value_interval": interval})
         if coverage := state["coverage"]:
             coverage = Coverage(
-                **coverage | {"collect_next": labels.decode(coverage["collect_next"])}
+                **coverage | {"collect_next": label_codes.decode(coverage["collect_next"])}
             )
         return kind(
             policy=Policy(space, matrix),

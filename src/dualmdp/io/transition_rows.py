@@ -8,7 +8,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Bools, Ints
 from dualmdp.core.errors import InputError
-from dualmdp.core.space import as_labels, is_function, near, terminal_test, texts_of
+from dualmdp.core.labels import as_labels, is_function, near, terminal_test, texts_of
 from dualmdp.io import cells
 from dualmdp.io.cells import BLANK
 from dualmdp.io.table import Table

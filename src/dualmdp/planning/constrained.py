@@ -67,11 +67,11 @@ class Planner:
         self._scale = np.maximum(np.abs(found).max(axis=0), 1e-300)
         self._scale[self._scale == 1e-300] = 1.0
 
-    def solve(self, limits: Floats, vertex: bool = True) -> Budgeted:
-        """With `vertex`, the policy randomises in no more states than there are constraints."""
+    def solve(self, limits: Floats) -> Budgeted:
+        """The policy randomises in no more states than there are constraints."""
         feasible, mix, prices, priced = self._generate(limits)
         weight = self._weights(mix, priced.choice)
-        if feasible and vertex:
+        if feasible:
             weight = self._thinned(weight, limits, self._totals(mix)[0])
         policy = randomised(weight, self._mdp.first_pair)
         visits = Chain.of(self._mdp, policy, self._discount).solve(self._start, transposed=True)

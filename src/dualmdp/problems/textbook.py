@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dualmdp.core import checks
-from dualmdp.core.space import MOST_PAIRS, too_many_pairs
+from dualmdp.core.labels import MOST_PAIRS, too_many_pairs
 from dualmdp.problems.problem import Problem
 
 Listed = Sequence[tuple[float, int, float]]

@@ -163,12 +163,9 @@ def _sureness(found: Findings) -> list[str]:
         ]
     regret = summary.rounded_up(certificate.regret)
     if certificate.kind == "exact":
-        return [
-            (
-                f"The figures are exact for the model as given. No {other} "
-                f"does better by more than {regret}."
-            )
-        ]
+        slight = certificate.regret <= 1e-6 * abs(found.value.array).max()
+        margin = ", beyond rounding" if slight else f" by more than {regret}"
+        return [f"The figures are exact for the model as given. No {other} does better{margin}."]
     low, high = map(_number, certificate.value_interval)
     kind = "is proved" if certificate.kind == "rigorous" else "rests on a statistical approximation"
     truth = "the future is like the log" if found.coverage else "the simulator is true to life"
@@ -187,8 +184,8 @@ def _close_calls(found: Findings, rows: list[list[Any]], header: list[str]) -> l
     closest = sorted(rivalled, key=lambda row: (abs(row[5]), -row[3]))[:_LISTED]
     lines = [
         (
-            "Here the next best action is nearly as good, so other concerns may tip "
-            "the choice. The loss is that of taking it once."
+            "These are the states in which the next best action loses least, if it is taken once. "
+            "Where that loss is small, other concerns may tip the choice."
         )
     ]
     if found.open_states:

@@ -21,7 +21,7 @@ try:
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
-    from matplotlib.ticker import MaxNLocator
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 except ImportError:
     raise InputError(
         "plots need Matplotlib; in the project's folder, run: pip install '.[plot]'"
@@ -249,12 +249,12 @@ def _actions(axes: Any, cells: list[Any], paint: Callable[..., Any]) -> None:
 
 
 def _plain_log_ticks(*sides: Any) -> None:
+    """Matplotlib's own are mathematical text, which is turned off."""
     for side in sides:
-        side.set_major_formatter(lambda x, _: f"{x:,.0f}" if 1 <= x < 1e7 else f"{x:g}")
         low, high = side.get_view_interval()
-        side.set_minor_formatter(
-            lambda x, _, few=high < 20 * low: f"{x:g}" * (few and f"{x:e}"[0] in "25")
-        )
+        side.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+        side.set_major_formatter(lambda x, _: f"{x:,.0f}" if 1 <= x < 1e7 else f"{x:g}")
+        side.set_minor_formatter(NullFormatter())
 
 
 def _numeric(labels: Sequence[Any]) -> bool:

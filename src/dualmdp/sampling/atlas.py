@@ -6,11 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from dualmdp.core import space as spaces
 from dualmdp.core.arrays import offsets
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.labels import (
+    LABEL,
+    MOST_PAIRS,
+    ask,
+    is_function,
+    is_label,
+    labels,
+    near,
+    plain,
+    start_weights,
+    terminal_test,
+    too_many_pairs,
+)
 from dualmdp.core.mdp import END
-from dualmdp.core.space import Space, ask, is_function, is_label, labels, plain, terminal_test
+from dualmdp.core.space import Space
 
 
 class Atlas:
@@ -36,7 +48,7 @@ class Atlas:
     def space(self, start: Any = None) -> Space:
         """The space with which a run from `start` begins. Under discovery each run gets its own."""
         if self.discovering:
-            origins = [spaces.start_weights(s) for s in (start, self._start) if s is not None]
+            origins = [start_weights(s) for s in (start, self._start) if s is not None]
             space = self._chart(list({state: 0 for origin in origins for state in origin}))
         else:
             space = self._listed
@@ -49,7 +61,7 @@ class Atlas:
     def locate(self, space: Space, state: Any) -> int:
         """The number of a next state that `space` may lack so far."""
         if not is_label(state):
-            raise InputError(f"that cannot be a state; use {spaces.LABEL}")
+            raise InputError(f"that cannot be a state; use {LABEL}")
         state = plain(state)
         if state in space.state_index:
             return space.state_index[state]
@@ -57,7 +69,7 @@ class Atlas:
             if self._ends_at(state):
                 return END
             raise InputError(
-                f"that is not one of the states{spaces.near(state, space.states)}; "
+                f"that is not one of the states{near(state, space.states)}; "
                 "add it to states, or return done=True with it"
             )
         if len(space.states) >= self._max_states:
@@ -81,8 +93,8 @@ class Atlas:
                 space.add(state, self._actions_of(state))
             return space
         count = len(self._actions)
-        if len(states) * count > spaces.MOST_PAIRS:
-            raise spaces.too_many_pairs()
+        if len(states) * count > MOST_PAIRS:
+            raise too_many_pairs()
         live = np.ones(len(states), bool)
         if self._terminal:
             live[:] = [not self._terminal(state) for state in states]
@@ -121,4 +133,4 @@ def _keyed_by_state(
         return False
     if listed is not None:
         return actions.keys() <= set(listed)
-    return start is not None and any(state in actions for state in spaces.start_weights(start))
+    return start is not None and any(state in actions for state in start_weights(start))

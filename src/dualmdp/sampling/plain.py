@@ -14,8 +14,9 @@ import numpy as np
 from dualmdp.core.arrays import Bools, Floats, Ints, with_room
 from dualmdp.core.checks import LARGEST_REWARD, is_flag
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.labels import is_label
 from dualmdp.core.mdp import END
-from dualmdp.core.space import Space, is_label
+from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests
 from dualmdp.sampling.atlas import Atlas
 from dualmdp.sampling.bits import TICKET, Noise

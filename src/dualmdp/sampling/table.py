@@ -9,8 +9,9 @@ import numpy as np
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.errors import InputError
 from dualmdp.core.jit import kernel
+from dualmdp.core.labels import describe_pair
 from dualmdp.core.mdp import END, Outcomes
-from dualmdp.core.space import Space, describe_pair
+from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests
 from dualmdp.sampling.bits import Noise, first_uniforms
 from dualmdp.sampling.source import Answers, Source

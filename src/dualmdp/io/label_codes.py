@@ -12,7 +12,8 @@ from uuid import UUID
 import numpy as np
 
 from dualmdp.core.errors import InputError, show
-from dualmdp.core.space import MOST_PAIRS, Space, start_weights
+from dualmdp.core.labels import MOST_PAIRS, start_weights
+from dualmdp.core.space import Space
 from dualmdp.core.state import State, checked
 
 _AS_THEY_ARE = (str, int, float, bool, type(None))

@@ -1,0 +1,140 @@
+"""The kernels behind `Counts`, and the layout of the arrays that they work on."""
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.jit import kernel, vector_kernel
+
+# Columns of a pair's reward record. Sums are taken about its first reward, to keep their digits.
+FIRST, SQUARES, LOWEST, HIGHEST, SUMS = range(5)
+
+
+# Columns of an entry, which is one successor of one pair. A pair's entries form a linked list.
+PAIR, STATE, PREVIOUS = range(3)
+
+
+@kernel
+def count(
+    pairs: Ints,
+    next_states: Ints,
+    paid: Floats,
+    interleaved: bool,
+    calls: Ints,
+    group_calls: Ints,
+    rewards: Floats,
+    last_entry: Ints,
+    entries: Ints,
+    visits: Ints,
+    used: int,
+    entry_of_state: Ints,
+) -> int:
+    groups = visits.shape[1]
+    current, shift = -1, 0
+    for i in range(len(pairs)):
+        pair, state, reward = pairs[i], next_states[i], paid[i]
+        draw = calls[pair]
+        if pair != current:
+            # Calls come in runs of one pair, so one table by state serves to find its entries.
+            current, shift = pair, 0
+            while (draw - 1) >> shift >= groups:
+                shift += 1
+            entry = last_entry[pair]
+            while entry >= 0:
+                entry_of_state[entries[entry, STATE]] = entry
+                entry = entries[entry, PREVIOUS]
+        if not interleaved and draw >> shift == groups:
+            shift += 1
+            _merge_groups(group_calls[pair])
+            _merge_groups(rewards[pair, SUMS:])
+            entry = last_entry[pair]
+            while entry >= 0:
+                _merge_groups(visits[entry])
+                entry = entries[entry, PREVIOUS]
+        group = draw & (groups - 1) if interleaved else draw >> shift
+        if draw == 0:
+            rewards[pair, FIRST] = rewards[pair, LOWEST] = rewards[pair, HIGHEST] = reward
+        offset = reward - rewards[pair, FIRST]
+        rewards[pair, SUMS + group] += offset
+        rewards[pair, SQUARES] += offset * offset
+        if reward < rewards[pair, LOWEST]:
+            rewards[pair, LOWEST] = reward
+        if reward > rewards[pair, HIGHEST]:
+            rewards[pair, HIGHEST] = reward
+        calls[pair] = draw + 1
+        group_calls[pair, group] += 1
+        if state < 0:
+            continue
+        entry = entry_of_state[state]
+        if entry >= used or entries[entry, PAIR] != pair or entries[entry, STATE] != state:
+            entry = used
+            used += 1
+            entries[entry, PAIR], entries[entry, STATE] = pair, state
+            entries[entry, PREVIOUS] = last_entry[pair]
+            last_entry[pair] = entry_of_state[state] = entry
+        visits[entry, group] += 1
+    return used
+
+
+@kernel
+def link(entries: Ints, last_entry: Ints) -> None:
+    for entry in range(len(entries)):
+        entries[entry, PREVIOUS] = last_entry[entries[entry, PAIR]]
+        last_entry[entries[entry, PAIR]] = entry
+
+
+@kernel
+def _merge_groups(totals: Ints | Floats) -> None:
+    for group in range(len(totals)):
+        merged = 2 * group + 1 < len(totals)
+        totals[group] = totals[2 * group] + totals[2 * group + 1] if merged else 0
+
+
+@kernel
+def fill_rows(
+    entries: Ints,
+    visits: Ints,
+    calls: Ints,
+    free: Ints,
+    order: Ints,
+    columns: Ints,
+    probability: Floats,
+    endings: Ints,
+) -> None:
+    for entry in range(len(order)):
+        pair, total = entries[entry, PAIR], 0
+        for group in range(visits.shape[1]):
+            total += int(visits[entry, group])
+        place = free[pair]
+        free[pair] += 1
+        order[place], columns[place] = entry, entries[entry, STATE]
+        probability[place] = total / calls[pair]
+        endings[pair] -= total
+
+
+@vector_kernel
+def deviate(
+    starts: Ints,
+    columns: Ints,
+    order: Ints,
+    visits: Ints,
+    group_calls: Ints,
+    rewards: Floats,
+    future: Floats,
+    deviations: Floats,
+) -> None:
+    groups = visits.shape[1]
+    for pair in range(len(deviations)):
+        totals = deviations[pair]
+        for group in range(groups):
+            totals[group] = rewards[pair, SUMS + group]
+        for place in range(starts[pair], starts[pair + 1]):
+            counted, worth = visits[order[place]], future[columns[place]]
+            for group in range(groups):
+                totals[group] += counted[group] * worth
+        total, calls = 0.0, 1e-300
+        for group in range(groups):
+            total += totals[group]
+            calls += group_calls[pair, group]
+        scale = np.sqrt(groups / (groups - 1)) / calls
+        for group in range(groups):
+            totals[group] = (totals[group] - group_calls[pair, group] * (total / calls)) * scale

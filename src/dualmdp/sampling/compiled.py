@@ -1,0 +1,136 @@
+"""A step written in Numba."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+
+from dualmdp.core.arrays import Ints
+from dualmdp.core.errors import InputError
+from dualmdp.core.space import Space
+from dualmdp.core.transitions import Requests
+from dualmdp.sampling.bits import TICKET, Noise
+from dualmdp.sampling.indexed import IndexedSource
+from dualmdp.sampling.laws import Generators
+from dualmdp.sampling.source import Answers
+
+
+class CompiledSource(IndexedSource):
+    def __init__(
+        self, loops: "Loops", actions: Ints, space: Space, noise: Noise, minimize: bool
+    ) -> None:
+        super().__init__(actions, space, noise, minimize)
+        self._generators = Generators(noise)
+        self._loops = loops
+        self.watch(())
+
+    def watch(self, names: tuple[str, ...]) -> None:
+        super().watch(names)
+        self.call = partial(
+            _call_compiled, self._loops.reading(names), len(names), self._generators
+        )
+
+    @property
+    def may_have_drawn(self) -> bool:
+        return self._generators.used
+
+    def prepare(self, requests: Requests) -> tuple[Any, ...]:
+        states = self._pair_state[requests.pair]
+        return self.noise.tickets(requests, states), states, self._pair_action[requests.pair]
+
+
+class Loops:
+    """Loops that fill a block from a Numba step. They are small, as they cannot be cached."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._step = function if numba.extending.is_jitted(function) else numba.njit(function)
+        self._returned = _check_types(self._step)
+        self._made: dict[tuple[str, ...], Callable[..., None]] = {}
+
+    def reading(self, names: tuple[str, ...]) -> Callable[..., None]:
+        """The loop that also reads these side costs."""
+        if names and not (
+            len(self._returned) == 4 and isinstance(self._returned[3], numba.types.DictType)
+        ):
+            raise InputError(
+                f"for constraints, the compiled step must return (next_state, reward, done, "
+                f"{{{names[0]!r}: amount}}), with amounts that are all floats"
+            )
+        if names not in self._made:
+            self._made[names] = _loop(self._step, names)
+        return self._made[names]
+
+
+def _loop(step: Any, names: tuple[str, ...]) -> Callable[..., None]:
+    watched = len(names)
+
+    @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
+    def loop(rng: Any, memory: Any, tickets: Any, states: Any, actions: Any, out: Any) -> None:
+        next_state, reward, done, side, finished = out
+        for i in range(len(tickets)):
+            memory[TICKET] = tickets[i]
+            answer = step(states[i], actions[i], rng) + (False,)  # noqa: RUF005
+            next_state[i], reward[i], done[i] = answer[0], answer[1], answer[2]
+            if watched > 0:
+                for row, name in enumerate(names):
+                    side[row, i] = answer[3][name] if name in answer[3] else np.nan  # noqa: SIM401
+            finished[0] = i + 1
+
+    return loop  # type: ignore[no-any-return]
+
+
+def _check_types(step: Any) -> Any:
+    """The types of what the step returns."""
+    types = numba.types
+    arguments = numba.int64, numba.int64, numba.typeof(np.random.default_rng(0))
+    try:
+        returned = step.get_call_template(arguments, {}) and step.typingctx.resolve_function_type(
+            numba.typeof(step), arguments, {}
+        )
+    except (numba.core.errors.NumbaError, TypeError) as error:
+        raise InputError(f"Numba cannot compile step(state, action, rng): {error}") from None
+    kinds = (
+        types.Integer,
+        (types.Float, types.Integer, types.Boolean),
+        (types.Boolean, types.Integer),
+    )
+    parts = returned.return_type if returned else None
+    if not (
+        isinstance(parts, types.BaseTuple)
+        and 2 <= len(parts) <= 4
+        and all(map(isinstance, parts, kinds))
+    ):
+        raise InputError(
+            f"the compiled step returns {parts}; it must return (next_state, reward) or "
+            "(next_state, reward, done): an integer, a number and a boolean"
+        )
+    return parts
+
+
+def _call_compiled(
+    loop: Callable[..., None],
+    watched: int,
+    generators: Generators,
+    tickets: Ints,
+    states: Ints,
+    actions: Ints,
+    seconds: float,
+) -> Answers:
+    size = len(tickets)
+    returned = (
+        np.empty(size, np.int64),
+        np.empty(size),
+        np.empty(size, bool),
+        np.empty((watched, size)),
+    )
+    finished = np.zeros(1, np.int64)
+    rng, memory = generators.take()
+    try:
+        loop(rng, memory, tickets, states, actions, (*returned, finished))
+    except Exception as failure:
+        return Answers(returned, int(finished[0]), failure)
+    finally:
+        generators.give_back(rng, memory)
+    return Answers(returned, size)
