@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import resource
 import subprocess
@@ -207,3 +208,21 @@ def test_what_cannot_be_stored_is_refused_before_any_call(tmp_path):
     with pytest.raises(dm.InputError, match="could not be written"):
         dm.learn(simulator, checkpoint=tmp_path / "no" / "c", **OPTIONS)
     assert odd.step.calls == simulator.step.calls == 0 and not list(tmp_path.iterdir())
+
+
+def test_a_policy_is_not_evaluated_on_the_samples_that_chose_it(tmp_path):
+    policy = dm.learn(shop(), checkpoint=tmp_path / "c", **OPTIONS).policy
+    with pytest.raises(dm.InputError, match="was 'learn', and is now 'evaluate'"):
+        dm.evaluate(policy, shop(), checkpoint=tmp_path / "c", **OPTIONS)
+
+
+def test_discovered_named_tuples_reach_the_step_as_such(tmp_path):
+    Place = collections.namedtuple("Place", "x")
+    simulator = dm.Simulator(
+        lambda s, a, rng: (Place((s.x + 1) % 3), s.x), start=Place(0), actions=1
+    )
+    for budget in (100, 200):
+        assert (
+            dm.learn(simulator, discount=0.5, budget=budget, checkpoint=tmp_path / "c").calls
+            == budget
+        )

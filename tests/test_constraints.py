@@ -90,6 +90,38 @@ def test_an_impossible_budget_says_the_least():
         dm.solve(model, discount=0.5, constraints={"c": 1})
 
 
+def one_state(rewards, costs):
+    return dm.Model.from_arrays(
+        np.ones((len(costs), 1, 1)), rewards=[rewards], side_costs={"c": [costs]}
+    )
+
+
+@pytest.mark.parametrize(
+    "rewards, costs, limit, value",
+    [
+        ([0, 1, 2], [0, 1, 1e9], 5, 5),
+        ([0, 1, 2], [0, 1, 1e15], 5, 5),
+        ([-1e9, 1, 1.9, 2], [0, 1, 2, 4], 20, 19),
+        ([-1e9, 1], [0, 1], 5, 5 - 5e9),
+        ([0, 1], [1, 2], 9.999999999, 0),
+        ([0, 1], [1e12, 2e12], 3e13, 10),
+    ],
+)
+def test_huge_penalties_and_limits_at_the_very_least(rewards, costs, limit, value):
+    result = dm.solve(one_state(rewards, costs), discount=0.9, constraints={"c": limit})
+    assert (result.status, result.start_value) == (
+        "solved",
+        pytest.approx(value, abs=1e-6, rel=1e-7),
+    )
+    assert result.constraints["c"].use <= limit * (1 + 1e-8)
+    assert result.certificate.regret < 1e-6 * max(abs(value), 1)
+
+
+def test_a_huge_penalty_does_not_hide_an_impossible_budget():
+    with pytest.raises(dm.InfeasibleError, match="is 10"):
+        dm.solve(one_state([0, 1, 2], [1, 2, 1e10]), discount=0.9, constraints={"c": 5})
+
+
 def engine(heat, gear, rng):
     after = 1 if rng.random() < 0.2 + 0.3 * gear else 0
     return (
@@ -198,3 +230,19 @@ def test_a_constrained_run_resumes_and_is_stored(tmp_path):
 def test_bad_constraints(step, options, message):
     with pytest.raises(dm.InputError, match=message):
         dm.learn(dm.Simulator(step, **ENGINE), **(LIMIT | options))
+
+
+def test_a_misspelt_side_cost_is_refused_again_on_resuming(tmp_path):
+    simulator = dm.Simulator(lambda s, a, rng: (0, 0, False, {"Fuel": 1}), **ENGINE)
+    for _ in range(2):
+        with pytest.raises(dm.InputError, match="only 'Fuel'") as caught:
+            dm.learn(simulator, checkpoint=tmp_path / "c", seed=0, **LIMIT)
+        assert caught.value.result.certificate is None and caught.value.result.calls < 100
+
+
+def test_a_rare_side_cost_may_be_left_out_elsewhere():
+    def step(state, action, rng):
+        return 0, action, False, {"fuel": 1.0} if rng.random() < 0.001 * action else {}
+
+    result = dm.learn(dm.Simulator(step, **ENGINE), budget=20_000, seed=0, **LIMIT)
+    assert result.constraints["fuel"].use == pytest.approx(0.01, rel=0.3)

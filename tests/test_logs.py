@@ -96,6 +96,48 @@ def test_last_rows_that_are_unlike_the_others_need_a_word():
     assert dm.learn(dm.read_log(frame, episodes="cut"), discount=0).value[1] == 1
 
 
+def successors(log):
+    return [
+        (log.states[s], log.states[n])
+        for s, n in zip(log._logged.state, log._logged.next_state, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("times", [("1", "0,5", "1,5"), ("2024-01-10", "2024-01-09", "2024-02-01")])
+def test_steps_may_be_fractions_or_dates(times, tmp_path):
+    rows = "".join(f"1;{time};{state};go;0\n" for time, state in zip(times, "bac", strict=True))
+    (tmp_path / "l.csv").write_text(f"episode;time;state;action;reward\n{rows}")
+    with pytest.raises(dm.InputError, match="row 2: the rows are not in the order of 'time'"):
+        dm.read_log(tmp_path / "l.csv")
+    by_time, by_row = (
+        dm.read_log(tmp_path / "l.csv", columns={"step": step}) for step in ("time", None)
+    )
+    assert (successors(by_time), successors(by_row)) == (
+        [("a", "b"), ("b", "c")],
+        [("a", "c"), ("b", "a")],
+    )
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        (
+            "episode,state,action,reward/1,s,go,0/1,won,,100",
+            "row 3.*without an action has a reward",
+        ),
+        ("episode,state,action,reward,done/1,b,go,0,0/1,b,,,1", "'b' ends one episode and goes on"),
+        ("episode,step,state,action,reward/1,1,a,go,0/1,1,b,go,0", "row 3.*this step twice"),
+        ("episode,step,state,action,reward/1,1,a,go,0/1,,b,go,0", "row 3.*neither a number"),
+        ("episode,state,action,reward/1,a,go,0/,b,go,0", "row 3.*episode is missing"),
+        ("s,a,sp,probability,r/1,1,1,0.5,0/1,1,2,0.5,0", "is a model, not a log"),
+    ],
+)
+def test_logs_that_would_be_misread(text, message, tmp_path):
+    (tmp_path / "l.csv").write_text(text.replace("/", "\n"))
+    with pytest.raises(dm.InputError, match=message):
+        dm.read_log(tmp_path / "l.csv")
+
+
 def test_a_closing_row_gives_an_episodes_last_state(tmp_path):
     (tmp_path / "l.csv").write_text(
         "episode,state,action,reward\n1,a,go,1\n1,b,,\n2,a,go,3\n2,b,,\n"
@@ -137,6 +179,8 @@ def test_a_logs_result_is_stored_whole(tmp_path):
         (lambda rows: log_of([*rows, ("a", "x", 1.0, None)]), "row 3, column 'next_state'.*'done'"),
         (lambda rows: log_of([*rows, ("a", "x", np.inf, "a")]), "not a finite number"),
         (lambda rows: log_of(rows, terminal=["B"]), "'b' is"),
+        (lambda rows: log_of(rows, episodes="ended"), "episodes does not apply"),
+        (lambda rows: dm.evaluate({"a": "X"}, log_of(rows), discount=0.5), "'x' is"),
         (lambda rows: log_of(rows, actions=["y"]), "takes 'x' in state 'a'"),
         (lambda rows: dm.learn(log_of(rows), discount=0.5, budget=10), "budget concerns sampling"),
         (

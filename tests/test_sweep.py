@@ -17,6 +17,17 @@ def test_over_discounts_it_is_solve_for_each():
     assert found.to_frame()["states_changed"][1] == len(first) > 0
 
 
+def test_a_warm_start_on_another_scale_does_no_harm():
+    found = dm.sweep(
+        lambda k: dm.Model.from_arrays(np.full((1, 2, 2), 0.5), rewards=[k, k]),
+        discount=0.99,
+        k=[1e12, 1.0],
+    )
+    assert found.results[1].status == "solved" and found.results[1].value[0] == pytest.approx(
+        100, rel=1e-9
+    )
+
+
 def test_over_a_budget_the_slope_is_the_shadow_price():
     found = dm.sweep(MODEL, discount=0.8, constraints={"fuel": [-1, 1.0, 1.01, 99]})
     impossible, first, second, free = found.results

@@ -1,4 +1,5 @@
 import csv
+import datetime
 import gzip
 import io
 import json
@@ -131,6 +132,7 @@ def test_costs_side_costs_and_ends(read):
     "header, columns",
     [
         ("x,y,action,next_x,next_y,p,r", None),
+        ("r,c,action,next_r,next_c,p,reward", None),
         ("state_1,state_2,action,next_state_1,next_state_2,p,r", None),
         (
             "x,y,move,X2,Y2,p,gain",
@@ -144,12 +146,46 @@ def test_states_that_span_columns(header, columns, read):
     assert model.states == [(0, "a"), (1, "b")]
 
 
-def test_a_frame_keeps_its_labels():
+def test_cells_of_a_workbook(tmp_path):
+    def read(*rewards, note=None):
+        book = openpyxl.Workbook()
+        book.active.append(HEADER.split(","))
+        for action, reward in enumerate(rewards):
+            book.active.append([0.5, action, 0.5, 1, reward, None, note])
+        book.save(tmp_path / "m.xlsx")
+        return dm.read_model(tmp_path / "m.xlsx")
+
+    model = read(1.234, "2,5", "1.000,5", note="check this")
+    assert (model.states, model.to_pairs()[3].tolist()) == (["0.5"], [1.234, 2.5, 1000.5])
+    with pytest.raises(dm.InputError, match="formulas without values"):
+        read("=1+1")
+
+
+def test_a_column_with_a_gap_is_named_when_it_is_constrained(read):
+    model = read(f"{HEADER},fuel\n1,1,1,1,1,2\n1,2,1,1,1,\n")
+    with pytest.raises(dm.InputError, match="'fuel' is no side cost: row 3"):
+        dm.solve(model, discount=0.5, constraints={"fuel": 1})
+
+
+def test_labels_of_other_types():
+    rest = {"action": [0, 0], "probability": [1, 1], "reward": [0, 1]}
+    days = [datetime.date(2024, 1, 1), datetime.date(2024, 1, 2)]
+    for labels in (pd.to_datetime(days).tz_localize("Europe/Paris"), pd.cut([1, 9], 2)):
+        frame = pd.DataFrame({"state": labels, "next_state": labels, "other": labels} | rest)
+        assert set(dm.read_model(frame).states) == set(labels)
+    assert dm.read_model(pl.DataFrame({"state": days, "next_state": days} | rest)).states == days
+    with pytest.raises(dm.InputError, match="column 'state': labels of type STRUCT"):
+        dm.read_model(pl.DataFrame({"state": [{"x": 1}] * 2, "next_state": [1, 1]} | rest))
+
+
+def test_a_frame_keeps_its_labels(tmp_path):
     frame = pd.DataFrame({"state": [(1, "a"), "7"], "action": [1, 1], "next_state": ["7", None]})
     model = dm.read_model(frame.assign(probability=1, reward=2.0, done=[False, True]))
     assert set(model.states) == {(1, "a"), "7"} and model.actions == [1]
     gaps = pd.DataFrame({"s": [1, 2], "a": 0, "sp": [2, None], "p": 1, "r": 0, "done": [0, 1]})
     assert [type(state) for state in dm.read_model(gaps).states] == [int, int]
+    gaps.to_csv(tmp_path / "m.csv")
+    assert dm.read_model(tmp_path / "m.csv").states == [1, 2]
 
 
 @pytest.mark.parametrize(
@@ -174,6 +210,8 @@ def test_a_frame_keeps_its_labels():
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("reward", "reward,cost"), "ambiguous.*'reward' and 'cost'"),
         (CLEAN.replace("reward", "reward,Reward"), "ambiguous"),
+        (CLEAN.replace("reward", "r,cost"), "ambiguous.*'r' and 'cost'"),
+        (CLEAN.replace("reward", "reward,age,next_age"), "'age' may be part of it"),
         (
             f'{HEADER}\n1,1,1,1,"1,234"\n',
             "row 2, column 'reward': '1,234' may have a decimal mark or a thousands",
@@ -293,6 +331,10 @@ def test_a_mixed_policy_is_written_and_read_back(tmp_path):
     )
     mixed.to_csv(tmp_path / "p.csv")
     assert dm.evaluate(dm.read_policy(tmp_path / "p.csv"), model, discount=0.9).value == mixed.value
+    edited = (tmp_path / "p.csv").read_text("utf-8").replace("1,wait", "1,cut")
+    (tmp_path / "p.csv").write_text(edited, "utf-8")
+    with pytest.raises(dm.InputError, match=r"row 3.*likeliest action is not 'cut'"):
+        dm.read_policy(tmp_path / "p.csv")
 
 
 def test_outside_models(cases):

@@ -176,12 +176,16 @@ class Learner:
         archive.write(path, "learner", state)
 
     @classmethod
-    def load(cls, path: archive.FilePath) -> "Learner":
-        """Go on from what `save` wrote."""
+    def load(cls, path: archive.FilePath, *, terminal: Any = None) -> "Learner":
+        """Go on from what `save` wrote.
+
+        Terminal states that are among the states are stored. A function is not, so if `terminal`
+        was one that also accepts other labels, give it again.
+        """
         with archive.reading(path, "learner") as state:
             space, options = label_codes.decode_space(state["space"]), state["settings"]
             options["start"] = label_codes.decode_start(options["start"])
-            learner = cls(states=space, actions=space.actions, **options)
+            learner = cls(states=space, actions=space.actions, terminal=terminal, **options)
             learner._run.restore(state["run"])
             ids, pairs, draws = checked(state["pending"].reshape(-1, 3), np.int64, (-1, 3), 0).T
             checked(pairs, np.int64, (-1,), 0, space.pairs - 1)

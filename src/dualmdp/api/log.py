@@ -121,7 +121,12 @@ class Log:
         for index, (state, ends) in enumerate(zip(logged.states, logged.terminal, strict=True)):
             own = list(self._seen[index] if self._declared is None else self._declared[index])
             if policy is not None and self._declared is None and not (ends or state in unknown):
-                own += [a for a in as_labels(choices(policy, state), by_text) if a not in own]
+                for action in as_labels(choices(policy, state), by_text):
+                    if str(action) not in by_text and (hint := near(action, logged.actions)):
+                        raise InputError(
+                            f"the policy takes {show(action)}, which is not in the log{hint}"
+                        )
+                    own += [action] * (action not in own)
             # A state without actions would be terminal, so an unknown one gets a nameless action.
             space.add(state, () if ends else own or [None])
         pairs, position = np.unique(np.c_[logged.state, logged.action], axis=0, return_inverse=True)

@@ -33,7 +33,7 @@ class Model:
 
     def __init__(self, rows: Rows, minimize: bool, start: Any = None, terminal: Any = None) -> None:
         self._tables = tabulate(rows, minimize, terminal)
-        self.minimize, self.start = minimize, start
+        self.minimize, self.start, self._faulty = minimize, start, rows.faulty
         if start is not None:
             self._tables.space.distribution(start)
 

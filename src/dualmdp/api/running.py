@@ -57,7 +57,7 @@ def sample(
         try:
             with closing(dispatcher), progress_bar(venue.progress) as update:
                 with interrupts.allowed():
-                    checkpoint.attach(run, source)
+                    checkpoint.attach(run, source, "evaluate" if given else "learn")
                 report = partial(_report, update, run)
                 status = drive(run, source, dispatcher, interrupts.allowed, checkpoint, report)
         except DualMDPError as error:

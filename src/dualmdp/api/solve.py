@@ -82,6 +82,8 @@ class Solver:
         self, model: Model, goal: Goal, tolerance: float | None, limits: dict[str, float]
     ) -> Result:
         tables, caps = model._tables, np.array(list(limits.values()))
+        for name in limits.keys() & model._faulty.keys():
+            raise InputError(f"the column {name!r} is no side cost: {model._faulty[name]}")
         for name in limits.keys() - tables.side.keys():
             raise InputError(
                 f"the model has no side cost {name!r}; it has "
@@ -105,7 +107,7 @@ class Solver:
         regret = max(plan.ceiling - float(start @ worth.value), 0.0) + worth.error
         priced = replace(tables.mdp, reward=tables.mdp.reward - plan.prices @ costs)
         figures = zip(limits.items(), plan.use.tolist(), plan.prices.tolist(), strict=True)
-        return exact_result(
+        result = exact_result(
             model,
             goal,
             plan.policy,
@@ -117,6 +119,12 @@ class Solver:
                 name: Constraint(cap, use, price, (use, use)) for (name, cap), use, price in figures
             },
         )
+        size = max(np.abs(worth.value).max(), np.abs(plan.priced.value).max())
+        asked = RELATIVE_TOLERANCE * size if tolerance is None else tolerance
+        if regret <= asked or tolerance == 0:
+            return result
+        note = f"Rounding keeps the bound on regret at {regret:.3g}, above {asked:.3g}."
+        return replace(result, status=Status.BUDGET_EXHAUSTED, notes=(note,))
 
 
 def _infeasible(limits: dict[str, float], least: Floats, nearest: Floats) -> InfeasibleError:

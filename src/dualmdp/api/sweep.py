@@ -5,8 +5,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from dualmdp.api.learn import learn
 from dualmdp.api.log import Log
 from dualmdp.api.model import Model
@@ -172,13 +170,13 @@ def _variants(
     name, is_limit, given = swept[0]
     if not 0 < len(given[: _MOST_VALUES + 1]) <= _MOST_VALUES:
         raise InputError(f"{name} must have from 1 to {_MOST_VALUES:,} values")
-    values = tuple(given.tolist() if isinstance(given, np.ndarray) else given)
+    values = tuple(given.tolist() if hasattr(given, "tolist") else given)
     changed = [{"constraints": {**limits, name: v}} if is_limit else {name: v} for v in values]
     return name, values, [arguments | change for change in changed]
 
 
 def _several(value: Any) -> bool:
-    return isinstance(value, list | range) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return isinstance(value, list | range) or getattr(value, "ndim", None) == 1
 
 
 def _build(problem: Any, arguments: dict[str, Any]) -> Any:

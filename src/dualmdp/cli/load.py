@@ -153,6 +153,7 @@ def as_options(message: str) -> str:
         (r"reward_range=\(lowest, highest\)", "--reward-range LO HI"),
         (r"side_cost_ranges=\{'(.+?)': \(lowest, highest\)\}", r"--side-cost-range \1=LO,HI"),
         (r"columns=\{'state.*?\}", "--columns state=stock --columns reward=margin"),
+        (r"columns=\{'step': '?(.+?)'?\}", r"--columns step=\1"),
         (r"\bsheet=", "--sheet"),
         ("--dead_ends", "--dead-ends"),
     ):

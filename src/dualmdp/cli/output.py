@@ -57,6 +57,7 @@ class Output:
             _write(sweep, self.file, {})
         if self.plot:
             sweep.plot(self.plot)
+            print(f"Wrote {self.plot}", file=sys.stderr)
 
     def _show(self, result: "dm.Result", further: dict[str, Any]) -> None:
         def spared(file: Path) -> Path:

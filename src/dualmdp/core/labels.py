@@ -59,8 +59,8 @@ def plain(label: Any) -> Any:
     """A label with NumPy's numbers and strings replaced by Python's equal ones."""
     if isinstance(label, np.number | np.bool_ | np.str_):
         return label.item()
-    if type(label) is tuple:
-        return tuple(map(plain, label))
+    if type(label) in (tuple, frozenset):
+        return type(label)(map(plain, label))
     named = isinstance(label, tuple) and hasattr(label, "_make")
     return label._make(map(plain, label)) if named else label
 

@@ -32,6 +32,8 @@ class Rows:
         Side costs by name, each shaped like `number`.
     place_of : callable, optional
         Says where in a file a state's and an action's rows are.
+    faulty : dict
+        For a column that is nearly a side cost, what keeps it from being one.
     """
 
     states: Sequence[Hashable]
@@ -46,6 +48,7 @@ class Rows:
     in_order: bool = False
     side: dict[str, Floats] = field(default_factory=dict)
     place_of: Callable[[int, int], str] | None = None
+    faulty: dict[str, str] = field(default_factory=dict)
 
     def describe(self, row: int) -> str:
         return describe_pair(self.states[self.state[row]], self.actions[self.action[row]])

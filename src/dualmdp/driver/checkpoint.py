@@ -60,11 +60,13 @@ class Checkpoint:
         drawn = self._stored and not settings.seed_given
         return replace(settings, seed=self._seed) if drawn else settings
 
-    def attach(self, run: Run, source: Source) -> None:
+    def attach(self, run: Run, source: Source, verb: str) -> None:
         """Bring a new run to where the file stands, or begin the file."""
         if self._path is None:
             return
+        self._source = source
         self._kind = {
+            "the call": verb,
             "states are discovered": run.settings.goal.discovering,
             "step": type(source).__name__,
             "constraints": list(map(list, run.settings.goal.caps)),
@@ -80,6 +82,7 @@ class Checkpoint:
             self._compare(describe(run.settings) | self._kind, self._stored["settings"])
             self._adopt_space(run, source, label_codes.decode_space(self._stored["space"]))
             run.restore(self._stored["run"])
+            source.names_seen.update(self._stored["side costs seen"])
             self._witnesses = self._stored["witnesses"]
             rows = np.array(self._witnesses, float).reshape(-1, 4)
             pair = checked(rows[:, 0].astype(np.int64), np.int64, (-1,), 0, run.space.pairs - 1)
@@ -117,6 +120,7 @@ class Checkpoint:
             "settings": describe(run.settings) | self._kind,
             "space": label_codes.encode_space(run.space),
             "run": run.snapshot(),
+            "side costs seen": sorted(map(str, self._source.names_seen)),
             "witnesses": self._witnesses,
         }
         archive.write(self._path, "checkpoint", state)
@@ -138,7 +142,7 @@ class Checkpoint:
         space = run.space
         if run.settings.goal.discovering:
             for state in stored.states:
-                source.locate(state)
+                source.locate(_typed_like(space.states[0], state))
         if space.same_as(stored):
             return
         for index in range(max(len(space.states), len(stored.states))):
@@ -164,3 +168,10 @@ class Checkpoint:
         if len(changed) and not any(len(differences(found, call())) for _ in range(2)):
             pair = source.space.describe(requests.pair[changed[0]])
             raise self._refusal(f"the step has changed, and gives another outcome for {pair}")
+
+
+def _typed_like(model: Any, label: Any) -> Any:
+    """A named tuple whose class could not be looked up comes back plain, but the step needs it."""
+    if not (isinstance(model, tuple) and type(label) is tuple and len(model) == len(label)):
+        return label
+    return getattr(model, "_make", tuple)(map(_typed_like, model, label))

@@ -22,7 +22,6 @@ def drive(
 
     If an error is raised, the run and its checkpoint hold every outcome that came before it.
     """
-    surveying = run.told == 0
     try:
         while (plan := run.ask()) is not None:
             end = min(len(plan), run.position + run.budget - run.calls)
@@ -38,14 +37,15 @@ def drive(
                 checkpoint.save_if_due(run)
             if run.position < end:
                 break
-            if surveying and not run.surveying:
-                source.check_side_costs_seen()
+            source.check_side_costs_seen(finished=False)
         checkpoint.save(run)
         run.check_discovery_ended()
+        source.check_side_costs_seen()
     except KeyboardInterrupt:
         checkpoint.save(run)
         return Status.INTERRUPTED
-    except DualMDPError:
+    except DualMDPError as error:
         checkpoint.save(run)
+        run.sound &= not isinstance(error, UnsoundError)
         raise
     return None

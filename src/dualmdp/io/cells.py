@@ -47,7 +47,7 @@ def flags(table: Table, column: int, cells: Any) -> Bools:
     for word, cell in zip(words, distinct, strict=True):
         if word not in _FLAGS:
             known = ", ".join(f"'{word}'" for word in _FLAGS)
-            place, _ = table.first(f"lower(trim(c{column}::varchar)) not in ({known})", column)
+            place, _ = table.where(f"lower(trim(c{column}::varchar)) not in ({known})", column)
             raise table.fault(place, column, f"{show(cell)} is not true, false, 1 or 0")
     return np.array([_FLAGS[word] for word in words], bool)[codes]
 
@@ -65,6 +65,12 @@ def _part(table: Table, columns: Sequence[Column]) -> tuple[list[Any], Ints]:
         ]
     if table.file or (str in kinds and len(kinds) > 1 and not objects):
         cells = [[None if cell is None else str(cell) for cell in column] for column in cells]
+        # The same happens on the way to a file: one column has 1, 2, 3, and the other 2.0, 3.0.
+        if any(
+            all(_INTEGER.fullmatch(cell) for cell in column if cell) and any(column)
+            for column in cells
+        ):
+            cells = list(map(_without_point_zero, cells))
         whole = all(_INTEGER.fullmatch(cell) for column in cells for cell in column if cell)
         convert = int if whole else _unguarded
         cells = [[convert(cell) if cell else None for cell in column] for column in cells]
@@ -82,7 +88,11 @@ def _distinct(table: Table, column: int, cells: Any) -> tuple[list[Any], Ints]:
         return table.labels[column], cells.filled(BLANK)
     values = cells.tolist()
     if cells.dtype.kind == "M":
-        values = cells.astype("datetime64[us]").tolist()
+        values = cells.astype(
+            "datetime64[D]" if column in table.dated else "datetime64[us]"
+        ).tolist()
+    elif cells.dtype == np.float32:  # So that its 0.1 equals the 0.1 of a wider column.
+        values = [None if cell is None else float(str(np.float32(cell))) for cell in values]
     elif cells.dtype == object and not table.text[column]:
         values = [tuple(cell.tolist()) if isinstance(cell, np.ndarray) else cell for cell in values]
     position = {cell: index for index, cell in enumerate(dict.fromkeys(values))}
@@ -93,6 +103,12 @@ def _tidy(cell: Any) -> Any:
     if isinstance(cell, str):
         return unicodedata.normalize("NFC", cell.strip()) or None
     return None if cell != cell else plain(cell)
+
+
+def _without_point_zero(column: list[Any]) -> list[Any]:
+    if all(cell.endswith(".0") and _INTEGER.fullmatch(cell[:-2]) for cell in column if cell):
+        return [cell and cell[:-2] for cell in column]
+    return column
 
 
 def _unguarded(text: str) -> str:

@@ -10,16 +10,19 @@ from dualmdp.core.errors import InputError, show
 
 # Each role's usual names, without case, spaces or punctuation. The first is preferred.
 _NAMES = {
-    "state": "state s from statefrom fromstate idstatefrom currentstate stateid obs observation",
-    "action": "action a idaction actionid act decision",
-    "next_state": "nextstate sp sprime snext nexts s' state' to stateto tostate idstateto newstate "
+    "state": (
+        "state states s from statefrom fromstate idstatefrom currentstate stateid obs observation"
+    ),
+    "action": "action actions a idaction actionid act decision",
+    "next_state": "nextstate nextstates sp sprime snext nexts s' state' to "
+    "stateto tostate idstateto newstate "
     "statenext nextstateid nextobs nextobservation successor next",
     "probability": "probability p prob pr proba transitionprobability",
-    "reward": "reward r rew payoff profit",
-    "cost": "cost c",
-    "done": "done terminated terminal isdone isterminal",
+    "reward": "reward rewards r rew payoff profit",
+    "cost": "cost costs c",
+    "done": "done dones terminated terminal terminals isdone isterminal",
     "episode": "episode episodeid ep trajectory trajectoryid",
-    "step": "step timestep t time period",
+    "step": "step timestep t period time timestamp",
 }
 _SPANNING = "state", "action", "next_state"
 MODEL = ("state",), ("action",), ("next_state",), ("probability",), ("reward", "cost")
@@ -36,11 +39,16 @@ class Layout:
     roles: dict[str, list[int]]
     missing: list[str]
     clash: str | None
+    step_is_sure: bool
 
     @property
     def number(self) -> str:
         """Whether the table holds a "reward" or a "cost"."""
         return "reward" if "reward" in self.roles else "cost"
+
+    @property
+    def labelling(self) -> list[int]:
+        return [column for role in _SPANNING for column in self.roles.get(role, ())]
 
     @property
     def others(self) -> list[int]:
@@ -64,6 +72,9 @@ def chosen_columns(columns: Any) -> dict[str, list[str]]:
     for role, names in columns.items():
         if role not in _NAMES:
             raise InputError(f"columns has the key {show(role)}; the keys are {', '.join(_NAMES)}")
+        if role == "step" and names in (None, ["None"]):
+            chosen[role] = []
+            continue
         chosen[role] = list(map(str, names if isinstance(names, list | tuple) else [names]))
         if not chosen[role] or (len(chosen[role]) > 1 and role not in _SPANNING):
             raise InputError(f"columns gives {len(chosen[role])} columns for {role}; give one")
@@ -89,49 +100,49 @@ def layout_of(header: Sequence[str], chosen: dict[str, list[str]], needs: Needs)
         used = {column for columns in roles.values() for column in columns}
         return {column: key for column, key in enumerate(keys) if key and column not in used}
 
+    clash = _find_twins(roles, free(), keys, names)
     for role in (role for role in _NAMES if role in wanted_roles and role not in roles):
         usual = _NAMES[role].split()
-        found = [c for c, key in free().items() if key == usual[0]]
-        found = found or [c for c, key in free().items() if key in usual]
-        if len(found) > 1 and role != "step":
-            clash = f"both {names[found[0]]!r} and {names[found[1]]!r} could be the {role}"
+        found = sorted((usual.index(key), c) for c, key in free().items() if key in usual)
+        if len(found) > 1 and role != "step" and (found[0][0] or not found[1][0]):
+            clash = f"both {names[found[0][1]]!r} and {names[found[1][1]]!r} could be the {role}"
         if found:
-            roles[role] = found[:1]
-    _find_spans(roles, free(), keys)
+            roles[role] = [found[0][1]]
+    for role in {"state", "action"} - roles.keys():
+        if parts := [column for column, key in free().items() if re.fullmatch(rf"{role}\d+", key)]:
+            roles[role] = parts
+    if needs is POLICY and "state" not in roles and "action" in roles and free():
+        roles["state"] = list(free())
     if {"reward", "cost"} <= roles.keys():
-        reward, cost = roles["reward"][0], roles["cost"][0]
-        if keys[cost] == "c" or keys[reward] == "r":
-            del roles["cost" if keys[cost] == "c" else "reward"]
-        else:
-            clash = (
-                f"it has both {names[reward]!r} and {names[cost]!r}, "
-                "and one must be the reward or cost"
-            )
+        both = " and ".join(repr(names[roles[role][0]]) for role in ("reward", "cost"))
+        clash = f"it has both {both}, and only one can be the reward or cost"
     if len({len(roles[role]) for role in ("state", "next_state") if role in roles}) > 1:
         clash = "the state and the next state span different numbers of columns"
     missing += [" or ".join(need) for need in needs if not roles.keys() & set(need)]
-    return Layout(names, roles, missing, clash)
+    sure = "step" in chosen or any(keys[c] in ("step", "timestep") for c in roles.get("step", ()))
+    return Layout(names, roles, missing, clash, sure)
 
 
-def _find_spans(roles: dict[str, list[int]], free: dict[int, str], keys: list[str]) -> None:
-    """Labels in several columns: ``x, y, next_x, next_y``, or ``state_1, state_2``."""
+def _find_twins(
+    roles: dict[str, list[int]], free: dict[int, str], keys: list[str], names: list[str]
+) -> str | None:
+    """A column that has a next one, as `x` has `next_x`, is part of the state. Gives any clash."""
     column_of = {key: column for column, key in free.items()}
 
     def after(column: int) -> int | None:
         return column_of.get(f"next{keys[column]}", column_of.get(f"{keys[column]}next"))
 
-    def numbered(role: str) -> list[int]:
-        return [column for column, key in free.items() if re.fullmatch(rf"{role}\d+", key)]
-
-    if "action" not in roles and numbered("action"):
-        roles["action"] = numbered("action")
-    if "next_state" not in roles:
-        parts = roles.get("state") or [c for c in free if after(c) is not None] or numbered("state")
-        later = [column for column in map(after, parts) if column is not None]
-        if parts:
-            roles["state"] = parts
-        if parts and len(later) == len(parts):
-            roles["next_state"] = later
+    others = "action", "a", "reward", "cost", "done"
+    twins = [c for c, key in free.items() if after(c) is not None and key not in others]
+    parts, named = roles.get("state") or twins, _NAMES["state"].split()
+    whole = [column for column, key in free.items() if key in named]
+    if "state" not in roles and whole and twins and twins != whole[:1]:
+        part = names[next(column for column in twins if column != whole[0])]
+        return f"{names[whole[0]]!r} may be the whole state, or {part!r} may be part of it"
+    later = [column for column in map(after, parts) if column is not None]
+    if parts and len(later) == len(parts) and "next_state" not in roles:
+        roles["state"], roles["next_state"] = parts, later
+    return None
 
 
 def _key(name: str) -> str:

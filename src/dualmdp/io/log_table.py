@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from dualmdp.core.arrays import Bools
-from dualmdp.core.checks import LARGEST_REWARD
-from dualmdp.core.errors import InputError
+from dualmdp.core.checks import LARGEST_REWARD, PROBABILITY_SLACK
+from dualmdp.core.errors import InputError, show
 from dualmdp.core.log import Logged, Tally
 from dualmdp.core.mdp import END
 from dualmdp.io.cells import BLANK
+from dualmdp.io.episodes import in_sequence
 from dualmdp.io.numbers import Numbers
 from dualmdp.io.table import Table
 from dualmdp.io.transition_rows import (
@@ -26,10 +27,21 @@ def read(
 ) -> Logged:
     layout = table.layout
     column, by_episode = layout.roles[layout.number][0], "next_state" not in layout.roles
-    numbers = Numbers(table, [column], decimal)
+    if episodes and not by_episode:
+        raise InputError(
+            f"{table.name} has next states, so episodes does not "
+            "apply; mark ends in a column 'done'"
+        )
+    _refuse_a_model(table)
+    numbers, source = (
+        Numbers(table, [column], decimal),
+        in_sequence(table, decimal) if by_episode else "t",
+    )
     while True:
         reward = numbers.sql(column)
-        *fetched, count, read, mean, variance, lowest, highest = table.fetch(_query(table, reward))
+        *fetched, count, read, mean, variance, lowest, highest = table.fetch(
+            _query(table, reward, source)
+        )
         rows = label_rows(table, fetched)
         used = ~(rows.empty & (read == 0))
         # An episode may close with a row that only gives its last state.
@@ -40,13 +52,14 @@ def read(
     if not used.any():
         raise InputError(f"{table.name} has a header but no transitions")
     refuse_gaps(table, rows, used, used & ~rows.done)
+    idle = table.blank(layout.roles["action"][0])
     if (count != read)[used].any():
-        acted = f"coalesce(trim(c{layout.roles['action'][0]}::varchar), '') <> ''"
-        raise numbers.refusal(
-            column,
-            *table.first(
-                f"not coalesce(abs({reward}) < {LARGEST_REWARD}, false) and {acted}", column
-            ),
+        unread = f"not coalesce(abs({reward}) < {LARGEST_REWARD}, false)"
+        raise numbers.refusal(column, *table.where(f"{unread} and not {idle}", column))
+    if (closing & ((lowest.filled(0) != 0) | (highest.filled(0) != 0))).any():
+        place, _ = table.where(f"{reward} <> 0 and {idle}", column)
+        raise table.fault(
+            place, column, ("a row without an action has a reward; add it to the row before")
         )
 
     sign, columns = (
@@ -59,7 +72,14 @@ def read(
         *((-mean, variance, -highest, -lowest) if sign else (mean, variance, lowest, highest)),
     )
     ends = terminal_states(rows.states, terminal, None)
-    ends[rows.state[closing & rows.done & (rows.state != BLANK)]] = True
+    final = rows.state[closing & rows.done & (rows.state != BLANK)]
+    for state in np.intersect1d(final[~ends[final]], rows.state[used])[:1].tolist():
+        raise InputError(
+            f"{table.name}: state {show(rows.states[state])} ends "
+            "one episode and goes on in another; "
+            "put done in the row of the last action, and leave out the closing row"
+        )
+    ends[final] = True
     done, notes = rows.done, []
     if (past_end := used & ends[rows.state]).any():
         notes.append(
@@ -93,21 +113,13 @@ def read(
     )
 
 
-def _query(table: Table, reward: str) -> str:
+def _query(table: Table, reward: str, source: str) -> str:
     roles, selected = table.layout.roles, [f"c{column}" for column in label_columns(table)]
-    source = "t"
     if "next_state" not in roles:
         parts, after = len(roles["state"]), len(roles["state"]) + len(roles["action"])
         selected[after : after + parts] = [
             f"lead(c{column}) over episode" for column in roles["state"]
         ]
-        steps = "".join(f"try_cast(c{column} as double), " for column in roles.get("step", ()))
-        episode = f"trim(c{roles['episode'][0]}::varchar)"
-        source = (
-            "(select row_number() over () as n, * from t) "
-            f"window episode as (partition by {episode} order by {steps}n)"
-        )
-        _refuse_rows_without_episode(table, episode)
     named = ", ".join(f"{x} as x{i}" for i, x in enumerate(selected))
     keys = ", ".join(f"x{i}" for i in range(len(selected)))
     return (
@@ -117,17 +129,22 @@ def _query(table: Table, reward: str) -> str:
     )
 
 
-def _refuse_rows_without_episode(table: Table, episode: str) -> None:
-    roles = table.layout.roles
-    lacking = (
-        f"coalesce({episode}, '') = '' and "
-        f"trim(c{roles['state'][0]}::varchar) not in ('', '{BLANK}')"
-    )
-    if len(table.fetch(f"select 1 from t where {lacking} limit 1")[0]):
-        place, _ = table.first(lacking, roles["episode"][0])
-        raise table.fault(
-            place, roles["episode"][0], "the episode is missing; give it in every row"
-        )
+def _refuse_a_model(table: Table) -> None:
+    layout = table.layout
+    pair = ", ".join(f"c{column}" for column in (*layout.roles["state"], *layout.roles["action"]))
+    for column in layout.others:
+        if layout.names[column].lower() in ("p", "prob", "probability"):
+            chance = f"try_cast(replace(c{column}::varchar, ',', '.') as double)"
+            (wrong,) = table.fetch(
+                f"select max(abs(total - 1)) from (select sum({chance}) "
+                f"as total from t group by {pair})"
+            )
+            if wrong.filled(1.0)[0] <= PROBABILITY_SLACK:
+                raise InputError(
+                    f"{table.name} is a model, not a log: "
+                    f"{layout.names[column]!r} sums to 1 for each "
+                    "state and action. Use read_model and solve"
+                )
 
 
 def _refuse_unclear_ends(

@@ -66,6 +66,11 @@ def read(
         for c, x in zip(layout.others, others, strict=True)
         if np.isfinite(x).all()
     }
+    faulty = {
+        layout.names[c]: f"{table.place([int(order[~np.isfinite(x)].min())])} has no number in it"
+        for c, x in zip(layout.others, others, strict=True)
+        if 0 < np.isfinite(x).sum() < len(x)
+    }
     _refuse_stacked(table, order, first, probability)
 
     def place_of(state: int, action: int) -> str:
@@ -85,6 +90,7 @@ def read(
         by_outcome=True,
         side=side,
         place_of=place_of,
+        faulty=faulty,
     )
     return found, [state for state, end in zip(rows.states, ends, strict=True) if end]
 

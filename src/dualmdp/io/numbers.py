@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dualmdp.core import checks
 from dualmdp.core.errors import InputError, show
 from dualmdp.io.table import Table
+from dualmdp.io.workbook import EXACT
 
 _SAMPLE = 1000
 _BLANKS = " \u00a0\u202f"
@@ -76,10 +77,9 @@ class Numbers:
     def _unclear(self, cell: str, problem: str) -> InputError:
         literal = "'" + cell.replace("'", "''") + "'"
         for column in self._columns:
-            condition = f"c{column}::varchar = {literal}"
-            if len(self._table.fetch(f"select 1 from t where {condition} limit 1")[0]):
+            if found := self._table.first(f"c{column}::varchar = {literal}", column):
                 break
-        place = self._table.first(condition, column)[0]
+        place = found[0] if found else "some row"
         return self._table.fault(
             place, column, f"{cell!r} {problem}; give decimal='.' or decimal=','"
         )
@@ -110,7 +110,9 @@ def _parsed(cell: str, mark: str) -> str:
     percent = f"case when ends_with({tidy}, '%') then 'e-2' else '' end"
     above, below = (f"try_cast(split_part({tidy}, '/', {part}) as double)" for part in (1, 2))
     return (
-        f"coalesce({plain}, case when regexp_full_match({tidy}, '{pattern}') "
+        f"coalesce({plain}, case when ends_with({cell}, '{EXACT}') "
+        f"then try_cast(rtrim({cell}, '{EXACT}') as double) when "
+        f"regexp_full_match({tidy}, '{pattern}') "
         f"then try_cast({digits} || {percent} as double) "
         rf"when regexp_full_match({tidy}, '-?\d+/[1-9]\d*') then {above} / {below} end)"
     )

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -67,17 +68,17 @@ def _of_frame(connection: Any, frame: Any, chosen: Any, needs: Needs) -> Table:
     labels = {}
     if pandas:
         frame = frame.set_axis([f"c{i}" for i in range(frame.shape[1])], axis=1)
-        for role in ("state", "action", "next_state"):
-            for column in layout.roles.get(role, ()):
-                cells = frame[f"c{column}"]
-                if cells.dtype == object or cells.dtype == "category":
-                    try:
-                        codes, found = cells.factorize()
-                    except TypeError:
-                        raise InputError(
-                            f"column {layout.names[column]!r} holds lists or arrays; use tuples"
-                        ) from None
-                    frame, labels[column] = frame.assign(**{f"c{column}": codes}), [*found, None]
+        for column, (name, cells) in enumerate(list(frame.items())):
+            plain = cells.dtype.kind in "biuf" or str(cells.dtype).startswith("str")
+            if not plain and column in layout.labelling:
+                try:
+                    codes, found = cells.factorize()
+                except TypeError:
+                    problem = f"column {layout.names[column]!r} holds lists or arrays; use tuples"
+                    raise InputError(problem) from None
+                frame, labels[column] = frame.assign(**{name: codes}), [*found, None]
+            elif not plain and cells.dtype.kind not in "Mm":
+                frame = frame.assign(**{name: cells.astype("string")})
     elif hasattr(frame, "__arrow_c_stream__"):  # Through the stream, PyArrow is not needed.
         frame = SimpleNamespace(__arrow_c_stream__=frame.__arrow_c_stream__)
     try:
@@ -91,8 +92,17 @@ def _of_frame(connection: Any, frame: Any, chosen: Any, needs: Needs) -> Table:
 
 def _typed(name: str, layout: Layout, connection: Any, origin: str, labels: Any = None) -> Table:
     source = f"from {origin} as given({', '.join(f'c{i}' for i in range(len(layout.names)))})"
-    text = [str(kind).startswith(("VARCHAR", "ENUM")) for kind in connection.sql(source).types]
-    return Table(name, layout, connection, source, text, labels or {})
+    kinds = list(map(str, connection.sql(source).types))
+    for column in layout.labelling:
+        if kinds[column].startswith(("STRUCT", "MAP", "DECIMAL", "INTERVAL", "TIMESTAMP WITH")):
+            raise InputError(
+                f"{name}, column {layout.names[column]!r}: labels of "
+                f"type {kinds[column]} would not "
+                "come back as they are; cast them to text or integers, with a column for each part"
+            )
+    text = [kind.startswith(("VARCHAR", "ENUM")) for kind in kinds]
+    dated = {column for column, kind in enumerate(kinds) if kind == "DATE"}
+    return Table(name, layout, connection, source, text, labels or {}, dated=dated)
 
 
 def _of_file(
@@ -118,9 +128,11 @@ def _of_file(
     if kind not in (".xlsx", ".xlsm"):
         return _of_text(connection, str(path), path, chosen, needs)
     tables, errors = [], []
-    for title, text in sheets_as_text(path, sheet, scratch):
+    for title, text, width in sheets_as_text(path, sheet, scratch):
         try:
-            tables.append(_of_text(connection, f"{path}, sheet {title!r}", text, chosen, needs))
+            tables.append(
+                _of_text(connection, f"{path}, sheet {title!r}", text, chosen, needs, width)
+            )
         except InputError as error:
             errors.append(error)
     if len(tables) > 1:
@@ -132,8 +144,13 @@ def _of_file(
     return tables[0]
 
 
-def _of_text(connection: Any, name: str, path: Path, chosen: Any, needs: Needs) -> Table:
-    """The header is the first row that holds our column names, which also tells the delimiter."""
+def _of_text(
+    connection: Any, name: str, path: Path, chosen: Any, needs: Needs, width: int = 0
+) -> Table:
+    """The header is the first row that holds our column names, which also tells the delimiter.
+
+    Rows may have `width` cells even if the header has fewer.
+    """
     with open_text(path) as file:
         head = file.read(_HEAD_BYTES).splitlines(keepends=True)[:_HEAD_ROWS]
     if "\0" in "".join(head):
@@ -146,6 +163,7 @@ def _of_text(connection: Any, name: str, path: Path, chosen: Any, needs: Needs) 
     candidates.sort(key=lambda found: (len(found[0].missing), found[1], -len(found[0].names)))
     layout = _complete(name, [found[0] for found in candidates])
     _, skipped, delimiter = candidates[0]
+    layout = replace(layout, names=[*layout.names, *[""] * (width - len(layout.names))])
     # One column more than the header has, to see cells that would otherwise be dropped.
     kinds = ", ".join(f"c{i}: 'VARCHAR'" for i in range(len(layout.names) + 1))
     source = (

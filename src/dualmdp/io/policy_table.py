@@ -48,4 +48,17 @@ def read(table: Table) -> WrittenPolicy:
             raise table.fault(
                 table.place([row]), mixes[0], f"{show(mix)} is not a JSON object"
             ) from None
+        advice = policy[str(states[here])]
+        if isinstance(advice, dict) and advice.get(str(actions[chosen])) != max(
+            advice.values(), default=None, key=_size
+        ):
+            problem = (
+                "its likeliest action is not "
+                f"{show(actions[chosen])}; to take that, empty this cell"
+            )
+            raise table.fault(table.place([row]), mixes[0], problem)
     return policy
+
+
+def _size(chance: Any) -> float:
+    return chance if isinstance(chance, int | float) else 0.0

@@ -33,6 +33,8 @@ class Table:
         For a column of Python objects, the object that each of its integer codes stands for.
     file, delimiter, skipped
         For a text file, its path and dialect, and the records up to and including the header.
+    dated : set
+        The columns that hold dates without a time.
     """
 
     name: str
@@ -44,6 +46,7 @@ class Table:
     file: Path | None = None
     delimiter: str = ""
     skipped: int = 0
+    dated: set[int] = field(default_factory=set)
 
     def fetch(self, query: str) -> list[Any]:
         """The columns of a query on the table ``t``, as masked arrays."""
@@ -62,13 +65,24 @@ class Table:
             raise InputError(f"{self.name} has more than {most:,} distinct rows, which is {limit}")
         return list(map(np.ma.asarray, self.connection.sql("from found").fetchnumpy().values()))
 
-    def first(self, condition: str, column: int) -> tuple[str, Any]:
-        """Where the first row that meets an SQL condition is, and its cell in `column`."""
+    def first(self, condition: str, column: int) -> tuple[str, Any] | None:
+        """Where the first row that meets an SQL condition is, if any, and its cell in `column`."""
         numbered = "select row_number() over () - 1 as n, * from t"
         row, cell = self.fetch(
             f"select n, c{column} from ({numbered}) where {condition} order by n limit 1"
         )
-        return self.place(row.tolist()), cell.tolist()[0]
+        return (self.place(row.tolist()), cell.tolist()[0]) if len(row) else None
+
+    def where(self, condition: str, column: int) -> tuple[str, Any]:
+        """The same for a row that is known to be there."""
+        return self.first(condition, column) or ("some row", None)
+
+    def blank(self, column: int) -> str:
+        """SQL that says whether a cell is empty."""
+        if column in self.labels:
+            return f"(c{column} = -1)"
+        nothing = "''" if self.text[column] else "'', 'nan'"
+        return f"(coalesce(trim(c{column}::varchar), '') in ({nothing}))"
 
     def place(self, rows: Sequence[int]) -> str:
         """Data rows, counted from 0, as the user would count them."""
@@ -104,7 +118,7 @@ class Table:
         if "Expected Number of Columns" in message or TOO_WIDE in message:
             if not line:
                 self.source = self.source[: self.source.rindex(" where case")]
-                where += f", {self.first(f'c{len(self.text)} is not null', 0)[0]}"
+                where += f", {self.where(f'c{len(self.text)} is not null', 0)[0]}"
             hint = "; is a decimal comma or a label with a comma not in quotes?" * (
                 self.delimiter == ","
             )

@@ -90,26 +90,11 @@ def terminal_states(states: Sequence[Hashable], terminal: Any, dead_ends: Bools 
 
 
 def _gap(table: Table, role: str) -> InputError:
-    roles = table.layout.roles
-
-    def blank(column: int) -> str:
-        empty = f"c{column} = {BLANK}" if column in table.labels else "false"
-        return (
-            f"({empty} or coalesce(trim(c{column}::varchar), '') in "
-            f"('', {_missing(table, column)}))"
-        )
-
+    roles, blank = table.layout.roles, table.blank
     filled = " or ".join(f"not {blank(column)}" for columns in roles.values() for column in columns)
     gaps = " or ".join(map(blank, roles[role]))
     if role != "state" and "done" in roles:
         gaps = f"({gaps}) and not coalesce(try_cast(c{roles['done'][0]} as boolean), false)"
-    try:
-        place, _ = table.first(f"({filled}) and ({gaps})", roles[role][0])
-    except (IndexError, ValueError):
-        place = "some row"
+    place, _ = table.where(f"({filled}) and ({gaps})", roles[role][0])
     mend = "; if the run ends there, say so in a column 'done'" * (role == "next_state")
     return table.fault(place, roles[role][0], f"the {role.replace('_', ' ')} is missing{mend}")
-
-
-def _missing(table: Table, column: int) -> str:
-    return "''" if table.text[column] else "'nan'"

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, offsets
+from dualmdp.core.errors import InputError
 from dualmdp.core.mdp import MDP, randomised
 from dualmdp.planning.chain import Chain
-from dualmdp.planning.optimum import Optimum, optimise
+from dualmdp.planning.optimum import Optimum, optimise, typical_size
 
 _ACCURACY = 1e-9
 
@@ -48,6 +49,16 @@ class _Column:
     """The reward and then each side cost, from the start."""
 
 
+def _deterring(prices: Floats, totals: Floats, mix: Floats) -> Floats:
+    """Raise prices by the hair that the linear program overlooks, where a side cost is vast."""
+    more = totals - (totals @ mix)[:, None]
+    raised = prices.copy()
+    for column in more.T[more[1:].max(axis=0) > 1 / _ACCURACY]:
+        vast = column[1:].argmax()
+        raised[vast] += 2 * max(column[0] - raised @ column[1:], 0.0) / column[1 + vast]
+    return raised
+
+
 class Planner:
     """Keeps its columns, so that further limits on the same model start warm.
 
@@ -62,10 +73,8 @@ class Planner:
         for weights in np.diag(np.append(1.0, -np.ones(len(costs)))):
             self._guess = None
             self._price(weights)
-        found = np.array([column.totals for column in self._columns])
-        self.least = found[:, 1:].min(axis=0)
-        self._scale = np.maximum(np.abs(found).max(axis=0), 1e-300)
-        self._scale[self._scale == 1e-300] = 1.0
+        self.least = np.array([column.totals[1:] for column in self._columns]).min(axis=0)
+        self._typical = np.nan_to_num(list(map(typical_size, self._numbers)), posinf=1.0)
 
     def solve(self, limits: Floats) -> Budgeted:
         """The policy randomises in no more states than there are constraints."""
@@ -82,55 +91,68 @@ class Planner:
 
     def _generate(self, limits: Floats) -> tuple[bool, Floats, Floats, Optimum]:
         """First bring the largest excess over a limit to zero, and then maximise the reward."""
-        excess = np.inf
+        mix, excess = np.ones(1), np.inf
         for maximising in (False, True):
             while True:
-                mix, prices, least_excess = self._mix(limits, excess if maximising else None)
+                scale = self._scale(limits, mix)
+                mix, prices, least_excess = self._mix(limits, scale, excess if maximising else None)
                 if not maximising and (excess := least_excess) <= _ACCURACY:
                     break
+                if maximising and self._scale(limits, mix)[0] < 0.01 * scale[0]:
+                    continue  # Beside the ruinous policy just dropped, all others looked alike.
                 weights = np.append(float(maximising), -prices)
                 reached, known = weights @ self._totals(mix), len(self._columns)
                 priced = self._price(weights)
                 gain = weights @ self._columns[-1].totals - reached
-                if len(self._columns) == known or gain <= _ACCURACY * (
-                    np.abs(weights) @ self._scale
-                ):
-                    return (
-                        maximising,
-                        np.append(mix, [0.0] * (len(self._columns) - known)),
-                        prices,
-                        priced,
-                    )
+                if len(self._columns) == known or gain <= _ACCURACY * (np.abs(weights) @ scale):
+                    return maximising, np.pad(mix, (0, len(self._columns) - known)), prices, priced
         raise AssertionError("the second phase always returns")
 
-    def _mix(self, limits: Floats, excess: float | None) -> tuple[Floats, Floats, float]:
+    def _scale(self, limits: Floats, mix: Floats) -> Floats:
+        """The size that matters in the reward and each side cost. Penalties may be far larger."""
+        sizes = np.maximum(np.abs(limits), np.abs(self.least))
+        rewards = mix @ np.abs([column.totals[0] for column in self._columns[: len(mix)]])
+        return np.maximum(np.append(rewards, sizes), self._typical)
+
+    def _mix(
+        self, limits: Floats, scale: Floats, excess: float | None
+    ) -> tuple[Floats, Floats, float]:
         """The best mix of columns, its prices, and its excess. None minimises the excess."""
         from scipy.optimize import linprog
 
-        totals = np.array([column.totals for column in self._columns]).T / self._scale[:, None]
-        count = totals.shape[1]
-        solution = linprog(
-            np.append(np.zeros(count), 1.0) if excess is None else np.append(-totals[0], 0.0),
-            np.column_stack([totals[1:], -np.ones(len(limits))]),
-            np.minimum(limits / self._scale[1:], 1e15),
-            [np.append(np.ones(count), 0.0)],
-            [1.0],
-            bounds=[(0, None)] * count + [(0, excess)],
-            options={"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10},
+        totals = np.array([column.totals for column in self._columns]).T / scale[:, None]
+        size = np.maximum(np.abs(totals[1:]).max(axis=0), 1.0)
+        objective = np.append(np.minimum(-totals[0] / size, 1e15), 0.0)
+        # A limit at the very least that can be reached may need a hair's breadth more.
+        for allowed in [None] if excess is None else [excess, excess + _ACCURACY, 100 * _ACCURACY]:
+            solution = linprog(
+                np.append(0 * size, 1.0) if excess is None else objective,
+                np.column_stack([totals[1:] / size, -np.ones(len(limits))]),
+                limits / scale[1:],
+                [np.append(1 / size, 0.0)],
+                [1.0],
+                bounds=[(0, None)] * len(size) + [(0, allowed)],
+                options={
+                    "primal_feasibility_tolerance": 1e-10,
+                    "dual_feasibility_tolerance": 1e-10,
+                },
+            )
+            if solution.x is not None:
+                prices = np.maximum(-solution.ineqlin.marginals, 0.0)
+                found = np.maximum(solution.x, 0.0)
+                mix = found[:-1] / size
+                if excess is not None:
+                    prices = _deterring(prices, totals, mix) * scale[0]
+                return mix, prices / scale[1:], float(found[-1])
+        raise InputError(
+            "the side costs differ too much in size to be weighed against each other; "
+            "mark forbidden actions as unavailable, and not by a huge cost"
         )
-        if solution.x is None:
-            raise ArithmeticError(f"the mix of policies could not be found: {solution.message}")
-        prices = np.maximum(-solution.ineqlin.marginals, 0.0) / self._scale[1:]
-        unit = 1.0 if excess is None else self._scale[0]
-        return np.maximum(solution.x[:-1], 0.0), prices * unit, max(float(solution.x[-1]), 0.0)
 
     def _price(self, weights: Floats) -> Optimum:
         """Solve for a weighted sum of the reward and the side costs, and keep the policy."""
         mdp = replace(self._mdp, reward=weights @ self._numbers)
-        size = np.abs(mdp.reward).max() if self._guess is None else np.abs(self._guess).max()
-        best = optimise(
-            mdp, self._discount, 0.0 if self._guess is None else 1e-11 * size, self._guess
-        )
+        best = optimise(mdp, self._discount, 0.0, self._guess)
         self._guess = best.value
         if not any(np.array_equal(best.choice, column.choice) for column in self._columns):
             chain = Chain.of(mdp, best.policy, self._discount)
@@ -149,7 +171,9 @@ class Planner:
         occupancy = np.zeros(mdp.pairs)
         for share, column in zip(mix, self._columns, strict=True):
             occupancy[column.choice[acts]] += share * column.visits[acts]
-        occupancy[occupancy < 1e-14 * occupancy.sum()] = 0.0
+        # What is left by rounding must not count as a choice, unless its side costs are vast.
+        weighty = np.abs(self._numbers / self._typical[:, None]).max(axis=0)
+        occupancy[occupancy * np.maximum(weighty, 1.0) < 1e-14 * occupancy.sum()] = 0.0
         occupancy[fallback[acts & (by_group(np.add, occupancy, mdp.first_pair) == 0)]] = 1.0
         return occupancy / by_group(np.add, occupancy, mdp.first_pair)[mdp.pair_state]
 
@@ -189,7 +213,9 @@ class Planner:
         )
         planner = Planner(fewer, self._numbers[1:, allowed], self._discount, self._start)
         feasible, mix, _, priced = planner._generate(limits)
-        if not feasible or planner._totals(mix)[0] < worth - 10 * _ACCURACY * self._scale[0]:
+        if not feasible or planner._totals(mix)[0] < worth - 10 * _ACCURACY * max(
+            abs(worth), self._typical[0]
+        ):
             return None
         thinner = np.zeros(mdp.pairs)
         thinner[allowed] = planner._weights(mix, priced.choice)

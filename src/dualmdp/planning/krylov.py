@@ -41,7 +41,8 @@ class Krylov:
         residual = right
         size, caution = _largest(residual), 0.5
         while size > allowed:
-            step = self._step(residual, size, max(caution * allowed / size, 1e-13))
+            with np.errstate(all="ignore"):  # A breakdown is caught by its result.
+                step = self._step(residual, size, max(caution * allowed / size, 1e-13))
             if step is not None:
                 step += solution
                 left = np.empty(len(right))

@@ -54,7 +54,7 @@ def optimise(
     chain, cold = Chain(greedy.rows, discount, mdp.ends), guess is None
     # One ruinous state must not blur all the others, so the residual must also be small beside
     # an ordinary reward, unless the user's own tolerance is met.
-    sharp = 1e-4 * _typical_size(mdp.reward)
+    sharp = 1e-4 * typical_size(mdp.reward)
     allowed, least_span, idle = math.inf, math.inf, 0.0
     while True:
         changed, low, high, least, most = greedy.improve()
@@ -68,7 +68,8 @@ def optimise(
         if error <= wanted:
             done = tolerance is not None or span <= sharp
         else:
-            done = span <= min(4 * noise, sharp)
+            # Rounding at the scale of a far-off guess is no reason to stop.
+            done = span <= min(4 * noise, sharp) and greedy.largest <= 4 * largest
         if span < least_span / 2:
             least_span, idle = span, 0.0
         elif not changed or span <= 4 * noise:
@@ -103,7 +104,8 @@ def value_with_bound(mdp: MDP, policy: Sparse, discount: float, tolerance: float
     return optimise(only, discount, tolerance)
 
 
-def _typical_size(rewards: Floats) -> float:
+def typical_size(rewards: Floats) -> float:
+    """The median size of those that are not zero, which no huge penalty disturbs."""
     sizes = np.sort(np.abs(rewards[:: len(rewards) // 1000 + 1]))
     sizes = sizes[sizes > 0]
-    return float(sizes[len(sizes) // 2]) if len(sizes) else np.inf
+    return float(sizes[(len(sizes) - 1) // 2]) if len(sizes) else np.inf

@@ -107,17 +107,18 @@ def remarks(found: Findings) -> list[str]:
             f"with a shadow price of {each.shadow_price:.4g}."
         )
     if coverage := found.coverage:
-        name, better = ("cost", "less") if found.minimize else ("value", "more")
-        change = (
-            f"{coverage.gain:.3g} {better}" if coverage.gain >= 0 else f"{-coverage.gain:.3g} worse"
+        name, better, worse = (
+            ("cost", "less", "more") if found.minimize else ("value", "more", "less")
         )
+        change = f"about {abs(coverage.gain):.3g} {better if coverage.gain > 0 else worse}"
+        change = change if coverage.gain else "the same"
         pairs = (
             f"{show(s)}: {'any' if a is None else show(a)}" for s, a in coverage.collect_next[:5]
         )
         lines += [
             (
                 f"The logged behaviour's {name} is about "
-                f"{coverage.logged_value:.6g}, and this policy's about {change}."
+                f"{coverage.logged_value:.6g}, and this policy's {change}."
             ),
             f"The log's {coverage.rows:,} rows cover {coverage.pairs_seen:,} pairs in "
             f"{coverage.states_seen:,} states, {coverage.pairs_thin:,} of them thinly.",

@@ -49,7 +49,7 @@ class IndexedSource(Source):
 
     def watch(self, names: tuple[str, ...]) -> None:
         super().watch(names)
-        self._names_seen.update(names)  # A step on indices must name them in every call.
+        self.names_seen.update(names)  # A step on indices must name them in every call.
 
     def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:
         next_state, reward, done = (part[:count] for part in returned[:3])

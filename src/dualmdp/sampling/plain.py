@@ -71,7 +71,7 @@ class PlainSource(Source):
                 raise BadAnswer(
                     position, f"the side costs {show(costs)}; they must be like {{'fuel': 2}}"
                 )
-        self._names_seen.update(*named)
+        self.names_seen.update(*named)
         columns = [[costs.get(name, 0.0) for costs in named] for name in self._side_names]
         try:
             return np.array(list(map(self._rewards, columns)))

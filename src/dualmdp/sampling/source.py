@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class Source(ABC):
         self.space, self.noise = space, noise
         self._minimize = minimize
         self._side_names: tuple[str, ...] = ()
-        self._names_seen: set[Any] = set()
+        self.names_seen: set[Any] = set()
 
     @property
     def may_have_drawn(self) -> bool:
@@ -75,11 +76,16 @@ class Source(ABC):
         """Read these side costs from now on."""
         self._side_names = names
 
-    def check_side_costs_seen(self) -> None:
-        """A step may leave out a side cost of 0, but one that it never names is a mistake."""
-        for name in self._side_names:
-            if name not in self._names_seen:
-                seen = ", ".join(sorted(map(repr, self._names_seen))) or "none"
+    def check_side_costs_seen(self, finished: bool = True) -> None:
+        """A step may leave out a side cost of 0, but one that it never names is a mistake.
+
+        Before the run has `finished`, it may only be rare, unless the step names one much like it.
+        """
+        for name in set(self._side_names) - self.names_seen:
+            if finished or get_close_matches(
+                name.lower(), [str(n).lower() for n in self.names_seen]
+            ):
+                seen = ", ".join(sorted(map(repr, self.names_seen))) or "none"
                 raise UnsoundError(
                     f"step has returned no side cost {name!r}, only {seen}; it must return "
                     f"(next_state, reward, done, {{{name!r}: amount}})"

@@ -62,7 +62,7 @@ class TableSource(Source):
 
     def watch(self, names: tuple[str, ...]) -> None:
         super().watch(names)
-        self._names_seen.update(self._table.side_names)
+        self.names_seen.update(self._table.side_names)
         self.check_side_costs_seen()
 
     def _decode(self, returned: Any, count: int) -> tuple[Ints, Floats]:

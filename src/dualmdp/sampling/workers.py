@@ -97,7 +97,8 @@ class Workers(Dispatcher):
             tasks.append(_Task(cut, min(cut + size, end)))
             cut, unanswered = tasks[-1].end, unanswered + 1
         for task in tasks if slots else tasks[:1]:
-            if seconds > 0 and not (task.future or task.answers):
+            # A task that only asked for the simulator was begun in time, and others wait on it.
+            if (seconds > 0 or task.with_simulator) and not (task.future or task.answers):
                 arguments = *self._source.prepare(plan.block(task.begin, task.end)), seconds
                 task.future = self._send(arguments, task.with_simulator)
 
