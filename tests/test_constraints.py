@@ -117,6 +117,18 @@ def test_huge_penalties_and_limits_at_the_very_least(rewards, costs, limit, valu
     assert result.certificate.regret < 1e-6 * max(abs(value), 1)
 
 
+@pytest.mark.parametrize("discount", [0.999, 0.99999])
+def test_a_side_cost_that_is_always_zero(discount):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        P = np.eye(8)[rng.integers(8, size=(2, 5, 8))].mean(axis=0)
+        rewards = 1e8 * rng.integers(2, size=(8, 5))
+        model = dm.Model.from_arrays(P, rewards=rewards, side_costs={"c": 0 * rewards})
+        free = dm.solve(model, discount=discount).start_value
+        bound = dm.solve(model, discount=discount, constraints={"c": 0}).start_value
+        assert bound == pytest.approx(free)
+
+
 def test_a_huge_penalty_does_not_hide_an_impossible_budget():
     with pytest.raises(dm.InfeasibleError, match="is 10"):
         dm.solve(one_state([0, 1, 2], [1, 2, 1e10]), discount=0.9, constraints={"c": 5})

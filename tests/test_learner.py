@@ -53,7 +53,7 @@ def test_a_result_before_any_outcome():
 def test_lost_requests_hold_back_the_certificate_but_not_the_policy():
     learner, rng = dm.Learner(**SHOP), np.random.default_rng(0)
     for _ in range(20):
-        answer(learner, [request for request in learner.ask(1000) if rng.random() < 0.8])
+        answer(learner, [request for request in learner.ask(10_000) if rng.random() < 0.8])
     before = learner.result()
     losses = dm.learn(shop(), discount=0.9, seed=0).losses
     assert max(losses[pair] for pair in before.policy.items()) < 0.1 and "pending" in str(before)

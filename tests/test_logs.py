@@ -22,7 +22,8 @@ def test_it_closes_half_the_way_and_claims_no_more(problem):
 
 
 @pytest.mark.parametrize(
-    "problem, rows", [("claims, 100 pairs", 20_000), ("queue, 240 pairs", 2000)]
+    "problem, rows",
+    [("claims, 100 pairs", 20_000), ("claims, 100 pairs", 200_000), ("queue, 240 pairs", 2000)],
 )
 def test_it_does_not_spoil_good_behaviour(problem, rows):
     closed, holds, _ = np.array([trial(problem, "good", rows, seed) for seed in range(20)]).T

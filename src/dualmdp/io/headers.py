@@ -68,7 +68,7 @@ def chosen_columns(columns: Any) -> dict[str, list[str]]:
         columns = {
             role: [name for name in columns if columns[name] == role] for role in columns.values()
         }
-    chosen = {}
+    chosen: dict[str, list[str]] = {}
     for role, names in columns.items():
         if role not in _NAMES:
             raise InputError(f"columns has the key {show(role)}; the keys are {', '.join(_NAMES)}")
@@ -85,11 +85,10 @@ def layout_of(header: Sequence[str], chosen: dict[str, list[str]], needs: Needs)
     names = [name.strip() for name in header]
     keys, roles, missing, clash = list(map(_key, names)), {}, [], None
     for role, wanted in chosen.items():
-        found = [
+        roles[role] = [
             names.index(n) if n in names else keys.index(_key(n)) for n in wanted if _key(n) in keys
         ]
         missing += [repr(name) for name in wanted if _key(name) not in keys]
-        roles[role] = found
     wanted_roles = (
         {role for need in needs for role in need} | {"done"} | ({"step"} if needs is LOG else set())
     )

@@ -116,15 +116,15 @@ class Improver:
     def _advantages(self, value: Floats) -> tuple[Floats, Floats]:
         """Each pair's estimated advantage, and its standard error.
 
-        A pair's few draws may agree by chance, or miss a rare event that others show. So its sum
-        of squares is at least the usual one, up to that of a single event of the usual size.
+        A pair that has met too few of the rare events that others show looks both good and sure.
+        So its sum of squares is raised to the usual one, by up to three events of the usual size.
         """
         future = self._discount * np.append(value, 0.0)[self._next_state]
         returns = self._tally.shifted(future).merged(self._pair, self._mdp.pairs)
         calls, squares = np.maximum(returns.count, 1), returns.count * returns.variance
         usual = squares.sum() / max((calls - 1).sum(), 1)
         event = (squares * (returns.highest - returns.lowest)).sum() / (squares.sum() or 1.0)
-        squares = np.maximum(squares, np.minimum(calls * usual, event**2))
+        squares = np.maximum(squares, np.minimum(calls * usual, squares + 3 * event**2))
         return self._mdp.advantage(value, self._discount), np.sqrt(squares) / calls
 
     def _shift(self, worth: Floats, error: Floats, caution: float) -> Floats:

@@ -91,7 +91,8 @@ class Planner:
 
     def _generate(self, limits: Floats) -> tuple[bool, Floats, Floats, Optimum]:
         """First bring the largest excess over a limit to zero, and then maximise the reward."""
-        mix, excess = np.ones(1), np.inf
+        mix: Floats = np.ones(1)
+        excess = np.inf
         for maximising in (False, True):
             while True:
                 scale = self._scale(limits, mix)
@@ -112,7 +113,7 @@ class Planner:
         """The size that matters in the reward and each side cost. Penalties may be far larger."""
         sizes = np.maximum(np.abs(limits), np.abs(self.least))
         rewards = mix @ np.abs([column.totals[0] for column in self._columns[: len(mix)]])
-        return np.maximum(np.append(rewards, sizes), self._typical)
+        return np.asarray(np.maximum(np.append(rewards, sizes), self._typical))
 
     def _mix(
         self, limits: Floats, scale: Floats, excess: float | None

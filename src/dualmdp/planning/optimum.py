@@ -72,7 +72,7 @@ def optimise(
             done = span <= min(4 * noise, sharp) and greedy.largest <= 4 * largest
         if span < least_span / 2:
             least_span, idle = span, 0.0
-        elif not changed or span <= 4 * noise:
+        elif not changed or span <= max(4 * noise, 1e-300):  # Rounding is coarser near underflow.
             idle += 0.05 if changed else 1.0
         if done or idle > 8:
             return Optimum(greedy.value + greedy.gain + shift, greedy.choice, mdp.pairs, error)
