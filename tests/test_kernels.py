@@ -87,6 +87,7 @@ def random_balls(seed, radius):
 
 @pytest.mark.parametrize("radius", [1e-4, 0.05, 1.0])
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.filterwarnings("ignore:Values in x were outside bounds")  # From SciPy 1.14's SLSQP.
 def test_the_best_distribution_in_a_ball(seed, radius):
     balls, centre, rng = random_balls(seed, radius)
     value = rng.normal(size=3)
