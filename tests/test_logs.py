@@ -23,11 +23,16 @@ def test_it_closes_half_the_way_and_claims_no_more(problem):
 
 @pytest.mark.parametrize(
     "problem, rows",
-    [("claims, 100 pairs", 20_000), ("claims, 100 pairs", 200_000), ("queue, 240 pairs", 2000)],
+    [
+        ("claims, 100 pairs", 20_000),
+        ("claims, 100 pairs", 200_000),
+        ("claims, 100 pairs", 2000),
+        ("queue, 240 pairs", 2000),
+    ],
 )
 def test_it_does_not_spoil_good_behaviour(problem, rows):
     closed, holds, _ = np.array([trial(problem, "good", rows, seed) for seed in range(20)]).T
-    assert (closed < 0).sum() <= 1 and holds.all()
+    assert closed.min() >= 0 and holds.all()
 
 
 def test_a_lucky_rare_action_gains_nothing_and_an_unseen_one_is_never_taken():

@@ -87,11 +87,13 @@ class Improver:
     ) -> float | None:
         """The caution with the best lower bound on its gain, or None if no gain is sure."""
         worth, error = self._advantages(value)
+        # The logged frequencies differ by chance from the behaviour that is to be beaten.
+        copying = np.linalg.norm(visits * self._behaviour * worth / np.sqrt(self._calls.clip(1)))
         bounds = []
         for caution in _CAUTIONS:
             change, luck = self._split(worth, error, caution, rng)
             # The luck is estimated from the same data, which about doubles the variance.
-            doubt = np.sqrt(2) * np.linalg.norm(visits * change * error)
+            doubt = np.hypot(np.sqrt(2) * np.linalg.norm(visits * change * error), copying)
             bounds.append(float((visits * (change * worth - luck)).sum() - 1.65 * doubt))
         return _CAUTIONS[int(np.argmax(bounds))] if max(bounds) > 0 else None
 
