@@ -29,11 +29,10 @@ class Job:
         return result, self._against_exact(result)
 
     def solve(self) -> Done:
-        found = self._found
-        return dm.solve(found.model if self._ready else found, **self._options()), {}
+        return dm.solve(self._as("model"), **self._options()), {}
 
     def evaluate(self) -> Done:
-        target = self._found.simulator if self._ready else self._found
+        target = self._as("simulator")
         policy = self._policy(self._given["policy"])
         with load.cluster(self._given.get("scheduler")) as executor:
             return dm.evaluate(policy, target, executor=executor, **self._options()), {}
@@ -55,7 +54,7 @@ class Job:
         """The simulator or the log."""
         if isinstance(self._found, dm.Model):
             return self._found.simulator()
-        return self._found.simulator if self._ready else self._found
+        return self._as("simulator")
 
     @cached_property
     def _found(self) -> Any:
@@ -86,6 +85,10 @@ class Job:
     @property
     def _ready(self) -> bool:
         return hasattr(self._found, "discount")
+
+    def _as(self, form: str) -> Any:
+        """A ready problem's "model" or "simulator", and anything else as it is."""
+        return getattr(self._found, form) if self._ready else self._found
 
     @property
     def _assignments(self) -> dict[str, Any]:
@@ -125,7 +128,7 @@ class Job:
             or result.constraints
         ):
             return {}
-        model = self._found.model if self._ready else self._found
+        model = self._as("model")
         exact: dict[str, Any] = {
             "discount": result.discount,
             "tolerance": 0,

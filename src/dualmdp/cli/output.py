@@ -115,7 +115,10 @@ def _write(found: Any, file: Path, further: dict[str, Any]) -> None:
     elif file.suffix.lower() == ".dmdp":
         found.save(file)
     else:
-        file.write_text(json.dumps(found.to_dict() | further) + "\n", encoding="utf-8")
+        from dualmdp.io.archive import replacing  # It loads NumPy, which --help does without.
+
+        with replacing(file) as draft:
+            draft.write(json.dumps(found.to_dict() | further).encode() + b"\n")
     print(f"Wrote {file}", file=sys.stderr)
 
 

@@ -51,11 +51,11 @@ class Goal:
         rounding = 1e-12 * max(-low, high)
         return np.flatnonzero((rewards < low - rounding) | (rewards > high + rounding))
 
-    def describe_stray(self, reward: float) -> str:
+    def describe_stray(self, reward: float, origin: str = "step returned") -> str:
         assert self.reward_range
         low, high = signed_range(self.reward_range, self.minimize)
         name, number = ("cost", -reward) if self.minimize else ("reward", reward)
-        return f"step returned the {name} {number:.12g}, outside reward_range=({low:g}, {high:g})"
+        return f"{origin} the {name} {number:.12g}, outside reward_range=({low:g}, {high:g})"
 
 
 def signed_range(ends: tuple[float, float], minimize: bool) -> tuple[float, float]:

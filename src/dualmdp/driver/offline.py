@@ -32,7 +32,7 @@ def study(
     goal, tally, rng = settings.goal, logged.tally, np.random.default_rng(settings.seed)
     extremes = np.array([tally.lowest.min(), tally.highest.max()])
     if settings.guarantee == "rigorous" and len(strays := goal.outside_range(extremes)):
-        stray = goal.describe_stray(extremes[strays[0]]).replace("step returned", "the log has")
+        stray = goal.describe_stray(extremes[strays[0]], "the log has")
         raise InputError(f"{stray}; a rigorous certificate rests on that range, so widen it")
     counts = Counts.dealt(space, replicates_for(space.pairs), pair, logged.next_state, tally, rng)
     limits, estimate = estimate_from(counts, goal)
