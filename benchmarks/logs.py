@@ -13,7 +13,7 @@ import dualmdp as dm
 from benchmarks import ordinary
 from benchmarks.shared import best_time, in_parallel, print_table
 from benchmarks.yardstick import Yardstick
-from dualmdp.planning.criterion import Discounted
+from dualmdp.planning.criteria import Discounted
 from dualmdp.planning.optimum import optimise
 from dualmdp.sampling.model_source import OutcomeSampler
 
@@ -33,7 +33,7 @@ def setting(problem, behaviour):
     """The truth, and the probability with which the logged behaviour takes each pair."""
     truth, (keeps, blur) = Yardstick(PROBLEMS[problem]()), BEHAVIOURS[behaviour]
     mdp = truth.mdp
-    losses = Discounted(truth.discount).losses(mdp, optimise(mdp, truth.discount).value)
+    losses = Discounted(truth.discount).losses(mdp, optimise(mdp, truth.discount))
     losses += 2 * blur * losses.mean() * np.random.default_rng(0).normal(size=mdp.pairs)
     rule = losses == np.minimum.reduceat(losses, mdp.first_pair[:-1])[mdp.pair_state]
     rule = rule / np.bincount(mdp.pair_state, rule)[mdp.pair_state]

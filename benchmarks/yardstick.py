@@ -7,8 +7,9 @@ import dualmdp as dm
 from dualmdp.core.arrays import first_largest, owners
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.chain import policy_value
-from dualmdp.planning.criterion import Discounted
+from dualmdp.planning.criteria import Discounted
 from dualmdp.planning.optimum import optimise
+from dualmdp.planning.values import Values
 
 REGRET_FLOOR, MOST_SAVING = 1e-5, 300
 
@@ -24,7 +25,7 @@ class Yardstick:
         value = optimise(self.mdp, self.discount, 0.0).value
         self.best = self.start @ value
         self.worst = first_largest(
-            Discounted(self.discount).losses(self.mdp, value), self.mdp.first_pair
+            Discounted(self.discount).losses(self.mdp, Values(value)), self.mdp.first_pair
         )
         state = self.mdp.pair_state
         chance = 1 / np.diff(self.mdp.first_pair)[state]

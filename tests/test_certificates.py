@@ -8,6 +8,7 @@ import dualmdp as dm
 from benchmarks.random_traps import FAMILIES, wrong_runs
 from benchmarks.traps import TRAPS, verdict
 from dualmdp.certificates.propagation import Guard
+from dualmdp.core.objective import Objective
 from tests.helpers import random_arrays, shop, true_regret
 
 GUARANTEES = ["asymptotic", "rigorous"]
@@ -195,7 +196,7 @@ def test_the_rigorous_sets_hold_at_all_times_as_often_as_promised():
 
     pairs, rng, truth = 400, np.random.default_rng(0), np.array([0.6, 0.3, 0.08, 0.02])
     space = Space(range(4), range(100), np.arange(5) * 100, np.tile(np.arange(100), 4))
-    goal = Goal(0.5, None, False, (0.0, 1.0), False, False)
+    goal = Goal(Objective(0.5), None, False, (0.0, 1.0), False, False)
     counts = Counts(space, 2, True)
     ball_missed, mean_missed, risk = (
         np.zeros(pairs, bool),

@@ -7,6 +7,7 @@ import numba
 import pytest
 
 import dualmdp as dm
+from dualmdp.core.objective import Objective
 from dualmdp.sampling.endings import may_return_done
 from tests.helpers import same_result
 
@@ -118,4 +119,4 @@ def test_a_literal_pair_is_as_good_as_the_promise():
     assert same_result(learn(step), promised)
     assert learn(lambda *call: step(*call)).certificate.regret > promised.certificate.regret
     ends = dm.Simulator(step, states=2, actions=2, terminal=[1])
-    assert ends.goal(0.9).can_end
+    assert ends.goal(Objective(0.9)).can_end

@@ -6,6 +6,7 @@ import pytest
 
 import dualmdp as dm
 from dualmdp.core.mdp import END
+from dualmdp.core.objective import Objective
 from dualmdp.core.transitions import Requests
 from dualmdp.sampling.bits import Noise
 from tests.helpers import same_result
@@ -114,7 +115,7 @@ def test_a_call_that_is_done_still_arrives_at_a_terminal_state_with_a_worth(buil
         return 1 + action, 1.0, True
 
     simulator = build(step, states=3, actions=2, terminal={1: 0, 2: 10})
-    goal = simulator.goal(0.5)
+    goal = simulator.goal(Objective(0.5))
     source = simulator.source(goal, lambda pairs: Noise(0))
     block = source.replay(Requests(pair=np.array([0, 1]), draw=np.array([0, 0])))
     assert goal.worths == {2: 10} and block.next_state.tolist() == [END, 2]

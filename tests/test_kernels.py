@@ -10,13 +10,14 @@ from dualmdp.certificates.propagation import Guard, propagate
 from dualmdp.choosers.base import Optimal
 from dualmdp.core.goal import Goal
 from dualmdp.core.mdp import MDP
+from dualmdp.core.objective import Objective
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.counts import Counts
 from dualmdp.evidence.estimate import estimates_of
-from dualmdp.planning.criterion import Discounted
+from dualmdp.planning.criteria import Discounted
 
-GOAL = Goal(0.9, None, False, None, True, False)
+GOAL = Goal(Objective(0.9), None, False, None, True, False)
 
 
 def filled(groups, interleaved, calls=64):

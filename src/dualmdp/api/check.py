@@ -4,6 +4,7 @@ import warnings
 
 from dualmdp.api.simulator import Simulator
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.objective import Objective
 from dualmdp.sampling.bits import Noise
 from dualmdp.sampling.trial import Diagnosis, trial
 
@@ -24,7 +25,7 @@ def check(simulator: Simulator) -> Diagnosis:
     """
     if not isinstance(simulator, Simulator):
         raise InputError(f"check takes a Simulator, not {show(simulator)}")
-    goal = simulator.goal(0.0)
+    goal = simulator.goal(Objective(0.0))
     diagnosis = trial(simulator.source(goal, lambda pairs: Noise(0, inverted=True)), goal)
     if not diagnosis.ok:
         warnings.warn(repr(diagnosis), stacklevel=2)

@@ -9,7 +9,7 @@ from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import InputError
 from dualmdp.core.labels import describe_pair
 from dualmdp.driver.exact import Exact
-from dualmdp.planning.optimum import Optimum
+from dualmdp.planning.values import Optimum
 
 
 def duality_gap(result: Result, model: Model) -> float:
@@ -55,4 +55,4 @@ def action_gap(model: Model, *, discount: float) -> float:
 def _losses(model: Model, discount: float) -> tuple[Floats, Optimum]:
     exact = Exact(model, {"discount": discount})
     best = exact.criterion.optimise(exact.mdp, tolerance=0.0)
-    return np.maximum(exact.criterion.losses(exact.mdp, best.value), 0.0), best
+    return np.maximum(exact.criterion.losses(exact.mdp, best), 0.0), best

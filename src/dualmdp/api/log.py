@@ -10,6 +10,7 @@ from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.labels import as_labels, ask, is_function, labels, near, texts_of
 from dualmdp.core.log import Logged
+from dualmdp.core.objective import Objective
 
 
 class Log:
@@ -52,9 +53,9 @@ class Log:
         )
         return printable("\n".join([head, *self.notes]))
 
-    def goal(self, discount: float) -> Goal:
+    def goal(self, objective: Objective) -> Goal:
         """For the verbs: a log promises nothing."""
-        return Goal(discount, start=None, minimize=self.minimize, worths=self.logged.worths)
+        return Goal(objective, start=None, minimize=self.minimize, worths=self.logged.worths)
 
     def _allowed(self, actions: Any) -> list[list[Hashable]]:
         rule = actions.get if hasattr(actions, "get") and self.states[0] in actions else actions

@@ -14,6 +14,7 @@ from dualmdp.core.errors import InputError
 from dualmdp.core.goal import Goal, signed_range
 from dualmdp.core.known_model import TransitionRows, tabulate
 from dualmdp.core.labels import terminal_worths
+from dualmdp.core.objective import Objective
 from dualmdp.core.space import Space
 from dualmdp.driver.side_names import header_of
 from dualmdp.driver.terminal_rewards import left_out_notes, refuse_if_policy_changes
@@ -184,10 +185,10 @@ class Model:
             table["cost" if self.minimize else "reward"][-len(ends) :] = worths
         return table
 
-    def goal(self, discount: float) -> Goal:
+    def goal(self, objective: Objective) -> Goal:
         """For the verbs. Refuses terminal rewards that would change the policy."""
         ends = self.known.mdp.ends
-        goal = Goal(discount, self.start, self.minimize, can_end=ends, worths=self.worths)
+        goal = Goal(objective, self.start, self.minimize, can_end=ends, worths=self.worths)
         refuse_if_policy_changes(self.known, goal)
         return goal
 
@@ -211,8 +212,8 @@ class _ModelSimulator(Simulator):
         self._make_source = partial(ModelSource, sampler, header_of=header)
         self._model, self.notes = model, model.notes
 
-    def goal(self, discount: float) -> Goal:
-        return replace(super().goal(discount), worths=self._model.goal(discount).worths)
+    def goal(self, objective: Objective) -> Goal:
+        return replace(super().goal(objective), worths=self._model.goal(objective).worths)
 
 
 def _without_actions(space: Space) -> list[Hashable]:

@@ -9,6 +9,7 @@ from dualmdp.core import checks
 from dualmdp.core.console import printable
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import Goal, signed_range
+from dualmdp.core.objective import Objective
 from dualmdp.sampling.batched import BatchedSource
 from dualmdp.sampling.bits import Noise
 from dualmdp.sampling.compiled import CompiledSource, Loops
@@ -130,10 +131,10 @@ class Simulator:
             raise InputError("a step on indices cannot discover states; give states=range(n)")
         return action_indices(self.state_rules.space(), self.state_rules.per_state)
 
-    def goal(self, discount: float) -> Goal:
+    def goal(self, objective: Objective) -> Goal:
         """For the verbs: what the simulator promises."""
         return Goal(
-            discount,
+            objective,
             self.start,
             self.minimize,
             self.reward_range and signed_range(self.reward_range, self.minimize),

@@ -11,7 +11,10 @@ from dualmdp.driver.exact import Exact, WarmStart
 def solve(
     model: Model,
     *,
-    discount: float,
+    discount: float | None = None,
+    horizon: int | None = None,
+    final: Any = None,
+    average: bool = False,
     tolerance: float | None = None,
     rtol: float | None = None,
     start: Any = None,

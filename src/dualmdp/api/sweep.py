@@ -13,6 +13,7 @@ from dualmdp.api.result import Result
 from dualmdp.api.simulator import Simulator
 from dualmdp.core import checks
 from dualmdp.core.errors import DualMDPError, InfeasibleError, InputError, show
+from dualmdp.core.objective import Objective
 from dualmdp.core.solution import Status
 from dualmdp.core.sweep_data import SweepData
 from dualmdp.driver.exact import Exact, WarmStart
@@ -180,7 +181,7 @@ def _on_shared_samples(
             )
     discounts = list(map(float, values))
     for discount in discounts:
-        simulator.goal(discount)  # A model's simulator may be refused at some.
+        simulator.goal(Objective(discount))  # A model's simulator may be refused at some.
     session = Session(simulator, arguments | _SHARED_SAMPLES | {"discount": max(discounts)})
     yield from map(Result.of, session.at_discounts(discounts, session.sample(Result.of)))
 

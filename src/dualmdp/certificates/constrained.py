@@ -11,6 +11,7 @@ from dualmdp.certificates.shares import normalised, value_shares
 from dualmdp.core.arrays import Floats
 from dualmdp.core.goal import CostLimit, signed_range
 from dualmdp.evidence.estimate import PolicyEstimate, Selection, weighted_sum
+from dualmdp.planning.values import Values
 
 _REGRET_WEIGHT = 0.5
 """Until the limits are shown to hold, regret gets half the calls that each side cost does."""
@@ -57,7 +58,7 @@ class LimitedUse:
         weights, parts = [1.0, *self.prices.tolist()], [self.reward, *self.sides]
         value = np.sum([w * part.value for w, part in zip(weights, parts, strict=True)], axis=0)
         model = weighted_sum(weights, [part.model for part in parts])
-        return replace(self.reward, model=model, value=value, selection=Selection.DIRECT)
+        return replace(self.reward, model=model, values=Values(value), selection=Selection.DIRECT)
 
     def bound(self) -> Bound:
         """For prices λ ≥ 0, no policy within the limits beats this one by more than its regret on

@@ -6,7 +6,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints, Sparse, sparse, unpack
 from dualmdp.core.mdp import MDP
-from dualmdp.planning.criterion import Discounted
+from dualmdp.planning.criterion import Criterion
 from dualmdp.runtime.jit import Unpacked, kernel
 
 # These only trade time against tightness: the result is an upper bound wherever iteration stops.
@@ -83,7 +83,7 @@ class Optimism:
     model: MDP
     policy: Sparse
 
-    def visits(self, criterion: Discounted, start: Floats) -> Floats:
+    def visits(self, criterion: Criterion, start: Floats) -> Floats:
         chain = criterion.chain(self.model, self.policy)
         accuracy = criterion.per_step(_VISITS_ACCURACY)
         return np.maximum(chain.solve(start, transposed=True, accuracy=accuracy), 0.0)
@@ -92,7 +92,7 @@ class Optimism:
 def optimism(
     balls: Balls,
     reward: Floats,
-    criterion: Discounted,
+    criterion: Criterion,
     beyond: float,
     fixed: Sparse | None = None,
     terminal_values: Floats | None = None,
@@ -113,7 +113,7 @@ def optimism(
             value, policy = optimum.value, optimum.policy
             needed = criterion.next_value(value[state] - reward)
         else:
-            value, policy = criterion.policy_value(model, fixed), fixed
+            value, policy = criterion.policy_values(model, fixed).value, fixed
             needed = np.full(model.pairs, np.inf)
             needed[fixed.indices] = -np.inf
         tilt = balls.best_future(value, beyond, needed)

@@ -12,6 +12,7 @@ from dualmdp.certificates.confidence import reward_intervals, successor_balls
 from dualmdp.certificates.optimism import Balls, optimism
 from dualmdp.core.arrays import Floats, by_group
 from dualmdp.evidence.estimate import PolicyEstimate
+from dualmdp.planning.values import Values
 
 _MOST_DENSE = 5_000_000
 """The largest pairs × states for which errors are carried through the dense matrix H: 40 MB."""
@@ -134,6 +135,6 @@ def _carry(
     resolvent = chain.solve(np.eye(states))
     influence = criterion.present(matrix @ resolvent) - resolvent[centre.pair_state]
     helps, hurts = np.maximum(influence, 0.0), np.maximum(-influence, 0.0)
-    upper = criterion.advantage(centre, value) + rise
+    upper = criterion.advantage(centre, Values(value)) + rise
     upper += helps @ (policy @ rise) + hurts @ (policy @ fall)
     return _Carried(upper, rise, fall, helps, hurts)

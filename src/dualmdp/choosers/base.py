@@ -44,7 +44,7 @@ class Optimal:
         model = estimates[0]
         padded = np.pad(guess, (0, model.mdp.states - len(guess)))
         best = model.criterion.optimise(model.mdp, guess=padded)
-        estimate = model.of_policy(best.policy, Selection.DIRECT, value=best.value)
+        estimate = model.of_policy(best.policy, Selection.DIRECT, values=best)
         return Choice(estimate, estimate.solution())
 
     def objective(self, estimate: Estimate) -> Floats:

@@ -11,7 +11,7 @@ from dualmdp.choosers.base import Choice, Maximiser
 from dualmdp.core.arrays import Floats, Sparse
 from dualmdp.core.solution import Constraint
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
-from dualmdp.planning.constrained import ConstrainedPlan
+from dualmdp.planning.constrained import ConstrainedPlan, ConstrainedPlanner
 
 _TIGHTENINGS = 8
 _FIRST_EXCESS, _FURTHER_EXCESS = 1.02, 0.05
@@ -43,7 +43,7 @@ class WithinLimits:
 
         costs = -np.array([side.mdp.reward for side in sides])
         trusted = replace(reward.mdp, reward=self.free.objective(reward))
-        planner = reward.criterion.planner(trusted, costs, reward.start)
+        planner = ConstrainedPlanner(trusted, costs, reward.criterion.discount, reward.start)
 
         def attempt(margin: Floats) -> tuple[ConstrainedPlan, LimitedUse]:
             plan = planner.solve(limits - margin)

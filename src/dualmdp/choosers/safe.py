@@ -18,6 +18,7 @@ from dualmdp.core.log import Tally
 from dualmdp.core.mdp import randomised
 from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
+from dualmdp.planning.values import Values
 
 TRUSTED = 5
 """No probability moves to an action that was logged fewer times than this in the state."""
@@ -201,7 +202,7 @@ class _Improver:
             cleared = ~vast & (returns.count * rate >= _EVENTS)
             squares = np.where(cleared, _raised_squares(returns, ~vast), squares)
         error = np.sqrt(squares) / np.maximum(returns.count, 1)
-        return self._model.criterion.advantage(self._mdp, value), error
+        return self._model.criterion.advantage(self._mdp, Values(value)), error
 
     def _shift(self, advantage: Floats, error: Floats, caution: float, margin: float) -> Floats:
         """Move to each state's surest action the probability of those that are clearly worse."""

@@ -56,6 +56,14 @@ def totals(group: Ints, values: Floats, groups: int) -> Floats:
     return np.bincount(group, values, groups).astype(np.float64, copy=False)
 
 
+def expected(weights: Floats, amounts: Floats) -> float:
+    """The weighted sum, in which an infinite or unknown amount of weight 0 counts for nothing.
+
+    `amounts` may go on beyond `weights`, as the values of later stages do beyond a start.
+    """
+    return float((weights * np.where(weights != 0, amounts[: len(weights)], 0.0)).sum())
+
+
 def row_products(left: Floats, right: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->i", left, right))
 

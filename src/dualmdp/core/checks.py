@@ -31,7 +31,7 @@ def whole(name: str, value: Any, least: int = 1) -> int:
 
 
 def discount(value: Any) -> float:
-    return number("discount", value, lambda x: 0 <= x < 1, "at least 0 and below 1, such as 0.95")
+    return number("discount", value, lambda x: 0 <= x <= 1, "from 0 to 1, such as 0.95")
 
 
 def amount(name: str, value: Any) -> float:

@@ -1,6 +1,8 @@
 """The exceptions that users see."""
 
 import reprlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 _SHORT = reprlib.Repr()  # Its limits keep a quoted value to about a line of a terminal.
@@ -47,3 +49,23 @@ class SimulatorError(DualMDPError, RuntimeError):
 def show(value: object) -> str:
     """A value as a message quotes it, cut short if it is long."""
     return _SHORT.repr(value)
+
+
+class StateError(InputError):
+    """A fault that a solver finds in a model, at a state that it knows only by number.
+
+    The message has ``{state}`` where `naming` puts the user's label.
+    """
+
+    def __init__(self, message: str, state: int = 0) -> None:
+        super().__init__(message)
+        self.state = state
+
+
+@contextmanager
+def naming(states: Sequence[Any]) -> Iterator[None]:
+    """Turns a `StateError` into one in the user's labels."""
+    try:
+        yield
+    except StateError as error:
+        raise InputError(str(error).replace("{state}", show(states[error.state]))) from None

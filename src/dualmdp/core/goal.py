@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.objective import Objective
 from dualmdp.core.space import Space
 
 
@@ -36,9 +37,16 @@ class Goal:
         An outcome that has not been seen might lead to a state that is not yet known.
     worths : mapping
         From a terminal state to its worth, in the user's sign. Those left out are worth 0.
+    duration : str or None
+        The side cost that says how long a step takes.
+    duration_range : (float, float) or None
+    value_range : (float, float) or None
+        The least and the most that the value of any state can be, under any policy.
+    longest_run : int or None
+        No run has more steps.
     """
 
-    discount: float
+    objective: Objective
     start: Any
     minimize: bool
     reward_range: tuple[float, float] | None = None
@@ -46,6 +54,30 @@ class Goal:
     discovering: bool = False
     limits: tuple[CostLimit, ...] = ()
     worths: Mapping[Hashable, float] = field(default_factory=dict)
+    duration: str | None = None
+    duration_range: tuple[float, float] | None = None
+    value_range: tuple[float, float] | None = None
+    longest_run: int | None = None
+
+    @property
+    def discounts_by_duration(self) -> bool:
+        """Whether what follows a step of duration τ is discounted by α^τ."""
+        return self.duration is not None and self.objective.discount < 1
+
+    @property
+    def averages_by_duration(self) -> bool:
+        return self.duration is not None and self.objective.average
+
+    def final_values(self, space: Space) -> Floats | None:
+        """(states,) array of the worths after the last decision as rewards, or None for all 0."""
+        objective, values = self.objective, self.terminal_values(space)
+        if objective.final is None:
+            return values if objective.horizon else None
+        values = np.zeros(len(space.states)) if values is None else values
+        live = np.flatnonzero(np.diff(space.first_pair))
+        worths = np.array(list(map(objective.final_worth, space.states_at(live))))
+        values[live] = 0.0 - worths if self.minimize else worths
+        return values
 
     def terminal_values(self, space: Space) -> Floats | None:
         """(states,) array of the worths as rewards, or None if there are none."""
@@ -64,7 +96,10 @@ class Goal:
 
     def by_payoff(self) -> list["Goal"]:
         """This goal, and then for each limit the goal of making that side cost small."""
-        cost = replace(self, minimize=True, limits=(), worths={})
+        objective = replace(self.objective, final=None)
+        cost = replace(
+            self, objective=objective, minimize=True, limits=(), worths={}, value_range=None
+        )
         return [self, *(replace(cost, reward_range=(-x.high, -x.low)) for x in self.limits)]
 
     def outside_range(self, rewards: Floats) -> Ints:

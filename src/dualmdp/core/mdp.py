@@ -26,6 +26,16 @@ class MDP:
         False promises that every row sums to 1 and that every state has a pair.
     terminal_values : (states,) array or None
         What each terminal state is worth, and 0 for the others. None if all are 0.
+    final_values : (states,) array or None
+        Under a horizon, what each state is worth after the last decision. For a terminal state
+        that is its worth. None if all are 0.
+    duration : (pairs,) array or None
+        Under the average, the mean time that each pair takes. None if all take 1. Under a discount,
+        a duration τ is in `transitions`: each outcome's probability is multiplied by α^τ.
+    stages : int
+        If not 0, this is a model of S states and P pairs unrolled over that many decisions. State
+        s at stage t is number ``tS + s``, and pair p is ``tP + p``. A pair leads only to the next
+        stage, and the S states after the last decision are terminal.
     """
 
     first_pair: Ints
@@ -33,6 +43,9 @@ class MDP:
     reward: Floats
     ends: bool
     terminal_values: Floats | None = None
+    final_values: Floats | None = None
+    duration: Floats | None = None
+    stages: int = 0
 
     @property
     def states(self) -> int:

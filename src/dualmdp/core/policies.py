@@ -21,7 +21,14 @@ class GivenPolicy:
     and takes its first action.
     """
 
-    def __init__(self, policy: Any, space: Space, optional: Iterable[Hashable] = ()) -> None:
+    def __init__(
+        self,
+        policy: Any,
+        space: Space,
+        optional: Iterable[Hashable] = (),
+        stages: int | None = None,
+    ) -> None:
+        self._stages = stages
         self._policy, self._space, self._optional = policy, space, set(optional)
         self._starts = [0]
         self._pairs: list[int] = []

@@ -77,7 +77,7 @@ class ResultData:
             open_states=None if open_states is None else space.states_at(open_states),
             reward_range=found.reward_range and signed_range(found.reward_range, goal.minimize),
             start_value=float(np.sum(start * value, where=start > 0)),
-            discount=goal.discount,
+            discount=goal.objective.discount,
             minimize=goal.minimize,
             notes=found.notes,
             coverage=coverage and replace(coverage, logged_value=sign * coverage.logged_value),

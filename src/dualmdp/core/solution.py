@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, Sparse
+from dualmdp.core.arrays import Floats, Ints, Sparse, expected
 from dualmdp.core.goal import Goal
 from dualmdp.core.space import Space
 
@@ -40,7 +40,8 @@ class Solution:
     Attributes
     ----------
     value : (states,) array
-        NaN where nothing is known.
+        NaN where nothing is known. Under a horizon, states and pairs are those of all stages, as
+        `MDP.stages` numbers them, except in `spent`.
     policy : (states, pairs) sparse array
         A terminal state, or one of which nothing is known, has an empty row.
     occupancy : callable
@@ -51,6 +52,8 @@ class Solution:
         The samples behind each pair.
     margin_cost : float
         How much more a policy would seem to be worth if it used its limits in full.
+    bias : (states,) array or None
+        Under the average, the relative values. `value` is then the gain.
     """
 
     value: Floats
@@ -61,6 +64,7 @@ class Solution:
     constraints: dict[str, Constraint] = field(default_factory=dict)
     margin_cost: float = 0.0
     side_costs: dict[str, float] = field(default_factory=dict)
+    bias: Floats | None = None
 
     @property
     def within_limits(self) -> bool:
@@ -72,9 +76,11 @@ class Solution:
             return self
         totals = {name: each.use for name, each in self.constraints.items()}
         if others := [name for name in means if name not in totals]:
-            visits = self.occupancy()
+            visits = self.occupancy().reshape(-1, len(means[others[0]])).sum(axis=0)
+            # A policy that rests for ever has endless visits, which may cost nothing.
             totals |= {
-                name: float(np.sum(visits * means[name], where=visits > 0)) for name in others
+                name: expected(np.where(means[name] == 0, 0.0, visits), means[name])
+                for name in others
             }
         return replace(self, side_costs={n: x for n, x in totals.items() if np.isfinite(x)})
 

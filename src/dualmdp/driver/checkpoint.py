@@ -31,7 +31,7 @@ def describe(options: Options) -> Snapshot:
     """The options that samples depend on, under the user's names for them."""
     goal = options.goal
     return {
-        "discount": goal.discount,
+        "discount": goal.objective.discount,
         "start": label_codes.encode_start(goal.start),
         "minimize": goal.minimize,
         "reward_range": goal.reward_range and list(signed_range(goal.reward_range, goal.minimize)),

@@ -7,18 +7,21 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Sparse
-from dualmdp.core.errors import InfeasibleError, show
+from dualmdp.core.arrays import Floats, Sparse, expected
+from dualmdp.core.errors import InfeasibleError, naming, show
 from dualmdp.core.known_model import KnownModel
 from dualmdp.core.mdp import MDP
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Certificate, Conclusion, Constraint, Solution
 from dualmdp.driver.options import Kind, Statement, options_for
+from dualmdp.driver.posed import posed
 from dualmdp.driver.side_names import limited_first
 from dualmdp.driver.status import status_of
 from dualmdp.planning.constrained import ConstrainedPlanner
-from dualmdp.planning.criterion import criterion_of
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE, Optimum
+from dualmdp.planning.criteria import criterion_of
+from dualmdp.planning.criterion import Criterion
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE
+from dualmdp.planning.values import Optimum
 
 
 class ModelStatement(Statement, Protocol):
@@ -30,7 +33,7 @@ class WarmStart:
     """What one solve leaves for the next, in a sweep."""
 
     def __init__(self) -> None:
-        self.value_per_step: Floats = np.zeros(0)
+        self.solved: tuple[Criterion, Optimum] | None = None
         self.planned: tuple[KnownModel, Any, ConstrainedPlanner] | None = None
 
 
@@ -42,29 +45,44 @@ class Exact:
         self._model, self._options = model, options
         goal, known = options.goal, model.known
         self.criterion = criterion_of(goal)
-        worths = goal.terminal_values(known.space)
-        self.mdp: MDP = known.mdp if worths is None else replace(known.mdp, terminal_values=worths)
+        self.mdp: MDP = posed(known, goal)
         self._start = known.space.distribution(goal.start)
         self._side = limited_first(known.side, model.faulty, goal, "model")
         finer = options.rtol is not None and options.rtol < RELATIVE_TOLERANCE
         self._tolerance = 0.0 if finer and options.tolerance is None else options.tolerance
 
     def solve(self, warm: WarmStart) -> Conclusion:
+        with naming(self._model.known.space.states):
+            return self._solve(warm)
+
+    def evaluate(self, policy: Any) -> Conclusion:
+        with naming(self._model.known.space.states):
+            return self._evaluate(policy)
+
+    def _solve(self, warm: WarmStart) -> Conclusion:
         if self._options.goal.limits:
             return self._within_limits(warm)
         guess = None
-        if len(warm.value_per_step) == self.mdp.states:
-            guess = self.criterion.total(warm.value_per_step * (np.diff(self.mdp.first_pair) > 0))
+        if warm.solved and len(warm.solved[1].value) == self.mdp.states:
+            guess = self.criterion.guess_from(*warm.solved)
+        if guess is not None:
+            guess = np.where(np.diff(self.mdp.first_pair) > 0, guess, 0.0)
         best = self.criterion.optimise(self.mdp, self._tolerance, guess)
-        warm.value_per_step = self.criterion.per_step(best.value)
+        warm.solved = self.criterion, best
         return self._conclude(best.policy, best, best.error_from(self._start))
 
-    def evaluate(self, policy: Any) -> Conclusion:
-        matrix = GivenPolicy(policy, self._model.known.space).matrix()
+    def _evaluate(self, policy: Any) -> Conclusion:
+        horizon = self._options.goal.objective.horizon
+        matrix = GivenPolicy(policy, self._model.known.space, stages=horizon).matrix()
         own = self.criterion.evaluate(self.mdp, matrix, self._tolerance)
         best = self.criterion.optimise(self.mdp, self._tolerance)
-        shortfall = float(self._start @ (best.value - own.value))
-        regret = shortfall + best.error_from(self._start) + own.error_from(self._start)
+        # Where even the best policy has an endless loss, no policy has any regret.
+        avoidable = best.value > -np.inf
+        shortfall = np.subtract(
+            best.value, own.value, where=avoidable, out=np.zeros(len(own.value))
+        )
+        regret = expected(self._start, shortfall)
+        regret += best.error_from(self._start) + own.error_from(self._start)
         return self._conclude(matrix, own, max(regret, 0.0))
 
     def _within_limits(self, warm: WarmStart) -> Conclusion:
@@ -73,7 +91,11 @@ class Exact:
         costs = np.array([self._side[name] for name in limits])
         asked = self.criterion, goal.start, list(limits)
         if not (warm.planned and warm.planned[0] is known and warm.planned[1] == asked):
-            warm.planned = known, asked, self.criterion.planner(self.mdp, costs, start)
+            warm.planned = (
+                known,
+                asked,
+                ConstrainedPlanner(self.mdp, costs, self.criterion.discount, start),
+            )
         planner = warm.planned[2]
         plan = planner.solve(np.array(list(limits.values())))
         if not plan.feasible:
@@ -89,7 +111,7 @@ class Exact:
             own,
             regret,
             missed=missed if regret > allowed else None,
-            losses=partial(self.criterion.losses, priced, plan.priced.value),
+            losses=partial(self.criterion.losses, priced, plan.priced),
             constraints={
                 name: Constraint(limit, use, price, (use, use))
                 for (name, limit), use, price in figures
@@ -100,14 +122,16 @@ class Exact:
         self, policy: Sparse, own: Optimum, regret: float, missed: str | None = None, **more: Any
     ) -> Conclusion:
         """`own` has the policy's value and the error in that, and `more` fields of the solution."""
-        value, error = float((self._start * own.value).sum()), own.error_from(self._start)
-        more.setdefault("losses", partial(self.criterion.losses, self.mdp, own.value))
+        value, error = expected(self._start, own.value), own.error_from(self._start)
+        more.setdefault("losses", partial(self.criterion.losses, self.mdp, own))
         occupancy = partial(self.criterion.occupancy, self.mdp, policy, self._start)
         missed = missed or self._missed_in_a_state(own)
         return Conclusion(
             self._model.known.space,
             self._options.goal,
-            Solution(own.value, policy, occupancy, **more).with_side_costs(self._side),
+            Solution(own.value, policy, occupancy, bias=own.bias, **more).with_side_costs(
+                self._side
+            ),
             status_of(Kind.MODEL, met=not missed),
             Certificate(regret, (value - error, value + error), 1.0, "exact"),
             notes=(*self._model.notes, missed) if missed else self._model.notes,
@@ -123,16 +147,17 @@ class Exact:
         return default * rtol / RELATIVE_TOLERANCE
 
     def _missed_in_a_state(self, own: Optimum) -> str | None:
-        allowed = np.full(self.mdp.states, self._allowed(own.allowed))
+        allowed, states = self._allowed(own.allowed), self._model.known.space.states
         if rtol := self._options.rtol:
             allowed = np.maximum(allowed, rtol * np.abs(own.value))
         missed = np.flatnonzero(own.errors > allowed)
         if not len(missed):
             return None
+        allowed = np.broadcast_to(allowed, len(own.errors))
         worst = missed[own.errors[missed].argmax()]
         return (
-            f"In {len(missed):,} of {self.mdp.states:,} states, rounding keeps the bound above the "
-            f"tolerance at this discount. In state {show(self._model.known.space.states[worst])} "
+            f"In {len(missed):,} of {len(allowed):,} states, rounding keeps the bound above the "
+            f"tolerance. In state {show(states[worst % len(states)])} "
             f"it is {own.errors[worst]:.3g}, above {allowed[worst]:.3g}, "
             f"for a value of size {abs(own.value[worst]):.3g}."
         )

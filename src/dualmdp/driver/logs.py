@@ -101,7 +101,8 @@ def _coverage(estimate: PolicyEstimate, start_value: float, rng: np.random.Gener
     order = np.lexsort((-need, rows > 0))
     order = order[need[order] > 0]
     advised = [*order[rows[order] == 0][: _MOST_ADVISED // 2], *order[rows[order] > 0]]
-    behaviour = model.criterion.policy_value(mdp, randomised(behaviour_of(model), mdp.first_pair))
+    logged = randomised(behaviour_of(model), mdp.first_pair)
+    behaviour = model.criterion.policy_values(mdp, logged).value
     logged_value = float(model.start @ np.maximum(behaviour, model.ranges.floor))
     return Coverage(
         rows=int(rows.sum()),

@@ -13,6 +13,7 @@ from dualmdp.allocation.named import ALLOCATORS
 from dualmdp.core import checks
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import CostLimit, Goal, signed_range
+from dualmdp.core.objective import Objective, objective_of
 from dualmdp.core.space import Space
 from dualmdp.driver.side_names import spellings
 from dualmdp.io.archive import FilePath
@@ -53,7 +54,7 @@ class Statement(Protocol):
     notes: tuple[str, ...]
     side_cost_ranges: dict[str, tuple[float, float]]
 
-    def goal(self, discount: float) -> Goal: ...
+    def goal(self, objective: Objective) -> Goal: ...
 
 
 def _option(default: Any, check: Callable[[str, Any], Any], kinds: Kind) -> Any:
@@ -105,6 +106,8 @@ class Options:
     rtol: float | None = _option(None, _share, Kind.ANY)
     constraints: dict[str, float] | None = _option(None, checks.constraints, Kind.ANY)
     reward_range: tuple[float, float] | None = _option(None, checks.ends, Kind.ESTIMATED)
+    value_range: tuple[float, float] | None = _option(None, checks.ends, Kind.ESTIMATED)
+    longest_run: int | None = _option(None, checks.whole, Kind.ESTIMATED)
     side_cost_ranges: Any = _option(None, checks.side_cost_ranges, Kind.ESTIMATED)
     confidence: float = _option(0.95, _confidence, Kind.ESTIMATED)
     guarantee: Any = _option("asymptotic", _guarantee, Kind.ESTIMATED)
@@ -158,7 +161,7 @@ def options_for(kind: Kind, problem: Statement, arguments: Mapping[str, Any]) ->
         if kind not in declared.metadata["kinds"] and not _asks_nothing(value, declared.default):
             raise InputError(f"{name} concerns sampling, and {_WHY_NOT[kind]}")
         given[name] = value
-    goal = _goal(kind, problem, checks.discount(arguments["discount"]), given)
+    goal = _goal(kind, problem, objective_of(arguments), given)
     options = Options(kind, goal, seed_given="seed" in given, **given)
     if kind == Kind.MODEL:
         return options
@@ -174,9 +177,9 @@ def _asks_nothing(value: Any, default: Any) -> bool:
     return value is False or value in (default, {})
 
 
-def _goal(kind: Kind, problem: Statement, discount: float, given: dict[str, Any]) -> Goal:
+def _goal(kind: Kind, problem: Statement, objective: Objective, given: dict[str, Any]) -> Goal:
     """The problem's own goal, with what the options that were given override or add."""
-    goal, limits = problem.goal(discount), []
+    goal, limits = problem.goal(objective), []
     ranges = problem.side_cost_ranges | given.get("side_cost_ranges", {})
     for name, limit in given.get("constraints", {}).items():
         ends = next((ranges[each] for each in spellings(name, ranges)), None)
@@ -189,8 +192,12 @@ def _goal(kind: Kind, problem: Statement, discount: float, given: dict[str, Any]
         limits.append(CostLimit(name, limit, *ends or ()))
     if "reward_range" in given:
         goal = replace(goal, reward_range=signed_range(given["reward_range"], goal.minimize))
-    if "start" in given:
-        goal = replace(goal, start=given["start"])
+    if "value_range" in given:
+        goal = replace(goal, value_range=signed_range(given["value_range"], goal.minimize))
+    goal = replace(goal, **{name: given[name] for name in given.keys() & {"start", "longest_run"}})
+    if goal.duration is not None:
+        names = spellings(goal.duration, ranges)
+        goal = replace(goal, duration_range=ranges[names[0]] if names else None)
     return replace(goal, limits=tuple(limits)) if limits else goal
 
 
@@ -201,7 +208,7 @@ def _check_together(options: Options) -> None:
             "same_step tells a checkpoint to accept an edited step; give checkpoint too, "
             "or leave it out"
         )
-    if options.side_cost_ranges and not goal.limits:
+    if options.side_cost_ranges and not (goal.limits or goal.duration_range):
         raise InputError(
             "side_cost_ranges serves only constraints, and there are none; give constraints too, "
             "or leave it out"

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from dualmdp.core.errors import DualMDPError, InputError
 from dualmdp.core.goal import Goal
+from dualmdp.core.objective import Objective
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Conclusion, Status
 from dualmdp.driver import assembly
@@ -53,7 +54,8 @@ class Session:
         stored, space = self._run.snapshot(), self._run.space
         notes = (*self._notes, "There is no certificate: the same samples served every discount.")
         for discount in discounts:
-            options = replace(self._options, goal=replace(self._options.goal, discount=discount))
+            goal = replace(self._options.goal, objective=Objective(discount))
+            options = replace(self._options, goal=goal)
             run = Run(options, space, assembly.method_for(options, space, self._noise, None))
             run.restore(stored)
             found = run.conclude(interrupted=whole.status == Status.INTERRUPTED)

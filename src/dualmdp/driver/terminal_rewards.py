@@ -13,7 +13,7 @@ from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.known_model import KnownModel
 from dualmdp.core.mdp import MDP
-from dualmdp.planning.criterion import criterion_of
+from dualmdp.planning.criteria import criterion_of
 
 TIE = 1e-9
 """An action is among the best if it loses less than this share of its state's value."""

@@ -12,9 +12,10 @@ from dualmdp.core.goal import Goal, Ranges
 from dualmdp.core.mdp import MDP
 from dualmdp.core.solution import Solution
 from dualmdp.evidence.counts import Counts, PayoffSums, Successors
-from dualmdp.planning.chain import Chain
-from dualmdp.planning.criterion import Discounted, criterion_of
+from dualmdp.planning.criteria import criterion_of
+from dualmdp.planning.criterion import Criterion
 from dualmdp.planning.estimated import solution_of
+from dualmdp.planning.values import System, Values
 
 _MARGIN_ACCURACY = 1e-3
 """The relative error allowed in a solve whose result is only a margin or a weight."""
@@ -53,7 +54,7 @@ class Estimate:
     parts: tuple[tuple[float, "Estimate"], ...] = ()
 
     @cached_property
-    def criterion(self) -> Discounted:
+    def criterion(self) -> Criterion:
         return criterion_of(self.goal)
 
     @cached_property
@@ -66,10 +67,10 @@ class Estimate:
         return self.successors.sizes
 
     def of_policy(
-        self, policy: Sparse, selection: Selection, value: Floats | None = None
+        self, policy: Sparse, selection: Selection, values: Values | None = None
     ) -> "PolicyEstimate":
-        value = self.criterion.policy_value(self.mdp, policy) if value is None else value
-        return PolicyEstimate(self, policy, value, selection)
+        values = values or self.criterion.policy_values(self.mdp, policy)
+        return PolicyEstimate(self, policy, values, selection)
 
 
 def estimates_of(counts: Counts, goal: Goal, ranges: Sequence[Ranges] = ()) -> list[Estimate]:
@@ -114,8 +115,12 @@ class PolicyEstimate:
 
     model: Estimate
     policy: Sparse
-    value: Floats
+    values: Values
     selection: Selection
+
+    @property
+    def value(self) -> Floats:
+        return self.values.value
 
     @property
     def mdp(self) -> MDP:
@@ -153,7 +158,7 @@ class PolicyEstimate:
         return float(self.model.start @ np.where(terminal, self.value, self.model.ranges.ceiling))
 
     @cached_property
-    def chain(self) -> Chain:
+    def chain(self) -> System:
         return self.model.criterion.chain(self.mdp, self.policy)
 
     @cached_property
@@ -164,7 +169,7 @@ class PolicyEstimate:
     @cached_property
     def advantage(self) -> Floats:
         """Estimated advantages. That of a pair which the policy always takes is exactly zero."""
-        advantage = self.model.criterion.advantage(self.mdp, self.value)
+        advantage = self.model.criterion.advantage(self.mdp, self.values)
         advantage[self.weight == 1] = 0.0
         return advantage
 
@@ -201,5 +206,5 @@ class PolicyEstimate:
     def solution(self) -> Solution:
         model = self.model
         return solution_of(
-            model.criterion, self.mdp, self.policy, self.value, model.start, model.sizes
+            model.criterion, self.mdp, self.policy, self.values, model.start, model.sizes
         )

@@ -31,7 +31,7 @@ class StochasticPrimalDual:
     def __init__(
         self, space: Space, goal: Goal, budget: int, seed: int, printed_radius: bool
     ) -> None:
-        self._space, self._discount, self._seed = space, goal.discount, seed
+        self._space, self._discount, self._seed = space, goal.objective.discount, seed
         worths = goal.terminal_values(space)
         self._worths = None if worths is None else np.append(worths, 0.0)
         sizes = np.diff(space.first_pair)
@@ -43,7 +43,7 @@ class StochasticPrimalDual:
         # One more entry at the end, which is where END points.
         self._position = np.full(len(sizes) + 1, END)
         self._position[self._live] = np.arange(states)
-        self._dual_radius = (np.sqrt(states) if printed_radius else states) / (1 - goal.discount)
+        self._dual_radius = (np.sqrt(states) if printed_radius else states) / (1 - self._discount)
 
         self._pilot = space.pairs * int(np.clip(budget // (10 * space.pairs), 1, _PILOT_CALLS))
         self._calls, self._squares = np.zeros(space.pairs), np.zeros(space.pairs)

@@ -18,9 +18,9 @@ from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import RepeatedRequests, Schedule, Transitions
 from dualmdp.methods.base import Look
-from dualmdp.planning.criterion import criterion_of
+from dualmdp.planning.criteria import criterion_of
 from dualmdp.planning.estimated import solution_of
-from dualmdp.planning.optimum import Optimum
+from dualmdp.planning.values import Optimum
 from dualmdp.runtime.jit import kernel
 
 ROOM = 16
@@ -69,7 +69,7 @@ class Streaming:
     def look(self, number: int) -> Look:
         mdp, best = self._solve()
         start = self._space.distribution(self._goal.start)
-        return Look(solution_of(self._criterion, mdp, best.policy, best.value, start, self._calls))
+        return Look(solution_of(self._criterion, mdp, best.policy, best, start, self._calls))
 
     def snapshot(self) -> Snapshot:
         return {name: getattr(self, f"_{name}") for name in _STORED}

@@ -10,6 +10,7 @@ from dualmdp.core.mdp import MDP
 from dualmdp.planning import banded
 from dualmdp.planning.bellman import ChainRows, follow, residuals
 from dualmdp.planning.krylov import Krylov
+from dualmdp.planning.values import Values
 from dualmdp.runtime import threads
 
 UNDERFLOW = 1e-300
@@ -90,6 +91,12 @@ class Chain:
                 self._refine(column, x[j], transposed, accuracy)
         return np.ascontiguousarray(x.T).reshape(right.shape)
 
+    def values(self, right: Floats, accuracy: float = 1e-12) -> Values:
+        return Values(self.solve(right, accuracy=accuracy))
+
+    def visits(self, start: Floats, accuracy: float = 1e-12) -> Floats:
+        return np.maximum(self.solve(start, transposed=True, accuracy=accuracy), 0.0)
+
     def solve_within(self, right: Floats, allowed: float, transposed: bool = False) -> Floats:
         """Solve for a vector, leaving a residual of at most `allowed`."""
         if not transposed and (solution := self.iterate(right, allowed)) is not None:
@@ -113,7 +120,7 @@ class Chain:
         remain, so it cancels x exactly: a true 0 is reached, and a tiny value is built up afresh.
         """
         # Ten digits, or as many as rounding leaves once 1/(1 − α) magnifies it, but at least two.
-        accuracy = min(max(1e-10, 4 * _ROUNDING / (1 - self._discount)), 0.01)
+        accuracy = min(max(1e-10, 4 * _ROUNDING / (1 - self._discount or 1e-8)), 0.01)
         step = self._eliminate(residual, max(accuracy * np.abs(residual).max(), enough), transposed)
         return np.where(np.abs(x + step) < _CANCELLED * np.abs(x), -x, step)
 
@@ -135,7 +142,8 @@ class Chain:
             middle = 0.0 if self._ends else (low + high) / 2
             size = max(high - middle, middle - low)
             if discount * size <= allowed:
-                result += discount / (1 - discount) * middle
+                if middle:
+                    result += discount / (1 - discount) * middle
                 return result
             sizes.append(size)
             if len(sizes) > _HALVING_STEPS and size > sizes[-1 - _HALVING_STEPS] / 2:

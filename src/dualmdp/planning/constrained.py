@@ -15,7 +15,8 @@ from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, offsets
 from dualmdp.core.errors import InputError
 from dualmdp.core.mdp import MDP, randomised
 from dualmdp.planning.chain import Chain
-from dualmdp.planning.optimum import Optimum, optimise
+from dualmdp.planning.optimum import optimise
+from dualmdp.planning.values import Optimum
 
 _HIGHS: Any = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
 

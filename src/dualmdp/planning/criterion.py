@@ -1,6 +1,7 @@
 """What is optimised: how rewards at different times add up to a value."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -8,59 +9,63 @@ import numpy as np
 from dualmdp.core.arrays import Floats, Sparse, offsets
 from dualmdp.core.goal import Goal, Ranges
 from dualmdp.core.mdp import MDP
-from dualmdp.planning import chain, optimum
-from dualmdp.planning.chain import Chain
-from dualmdp.planning.constrained import ConstrainedPlanner
-from dualmdp.planning.optimum import Optimum
+from dualmdp.planning.values import Optimum, System, Values
 
 Amount = TypeVar("Amount", float, Floats)
 
 
 @dataclass(frozen=True)
-class Discounted:
-    """The expected sum of rewards, with that of step t multiplied by α^t.
+class Criterion(ABC):
+    """Outside `planning`, only the paper's method reads the discount. All else asks this class."""
 
-    Outside `planning`, only the paper's method reads the discount itself. All else asks this class.
-    """
+    discount: float = 1.0
 
-    discount: float
-
+    @abstractmethod
     def optimise(
         self, mdp: MDP, tolerance: float | None = None, guess: Floats | None = None
     ) -> Optimum:
-        """The best policy of a model, with its value and a bound on the error in that."""
-        return optimum.optimise(mdp, self.discount, tolerance, guess)
+        """The best policy of a model, with its value and a bound on the error in that.
+
+        `guess` is near `Values.relative`, and only saves time.
+        """
+
+    @abstractmethod
+    def chain(self, mdp: MDP, policy: Sparse) -> System:
+        """The policy's linear system: solved it gives values, and transposed it gives visits."""
 
     def evaluate(self, mdp: MDP, policy: Sparse, tolerance: float | None) -> Optimum:
         """A policy's value with a bound, as the optimum of a model with no other choice."""
         acts = np.diff(policy.indptr) > 0
         rows = policy[acts]
-        transitions, reward = rows @ mdp.transitions, rows @ mdp.reward
-        only = MDP(offsets(acts), transitions, reward, mdp.ends, mdp.terminal_values)
+        only = replace(
+            mdp,
+            first_pair=offsets(acts),
+            transitions=rows @ mdp.transitions,
+            reward=rows @ mdp.reward,
+            duration=None if mdp.duration is None else rows @ mdp.duration,
+        )
         return self.optimise(only, tolerance)
 
-    def planner(self, mdp: MDP, costs: Floats, start: Floats) -> ConstrainedPlanner:
-        """Finds the best policy within limits on `costs`, of shape (constraints, pairs)."""
-        return ConstrainedPlanner(mdp, costs, self.discount, start)
-
-    def chain(self, mdp: MDP, policy: Sparse) -> Chain:
-        """The policy's linear system: solved it gives values, and transposed it gives visits."""
-        return Chain.of(mdp, policy, self.discount)
-
-    def policy_value(self, mdp: MDP, policy: Sparse) -> Floats:
-        return chain.policy_value(mdp, policy, self.discount)
+    def policy_values(self, mdp: MDP, policy: Sparse) -> Values:
+        return self.chain(mdp, policy).values(mdp.reward_of(policy))
 
     def occupancy(self, mdp: MDP, policy: Sparse, start: Floats) -> Floats:
-        """Expected discounted visits to each pair."""
-        visits = self.chain(mdp, policy).solve(start, transposed=True)
-        return np.asarray(np.maximum(visits, 0.0) @ policy)
+        """Each pair's weight in the value from `start`: its expected discounted visits, or rate."""
+        start = np.pad(start, (0, mdp.states - len(start)))
+        return np.asarray(self.chain(mdp, policy).visits(start) @ policy)
 
-    def advantage(self, mdp: MDP, value: Floats) -> Floats:
+    def advantage(self, mdp: MDP, values: Values) -> Floats:
         """What each pair gains over its state's value: ``r + αPV − V``."""
+        value = values.relative
         return mdp.reward + self.present(mdp.transitions @ value) - value[mdp.pair_state]
 
-    def losses(self, mdp: MDP, value: Floats) -> Floats:
-        return 0.0 - self.advantage(mdp, value)
+    def losses(self, mdp: MDP, values: Values) -> Floats:
+        """What is lost by taking each pair once, and following the policy after that."""
+        return 0.0 - self.advantage(mdp, values)
+
+    def guess_from(self, other: "Criterion", values: Values) -> Floats | None:
+        """A `guess`, from the values of a similar model under another criterion."""
+        return values.relative if other == self else None
 
     def present(self, next_value: Amount) -> Amount:
         """What a value one step ahead counts for now."""
@@ -82,7 +87,3 @@ class Discounted:
         """A value is a weighted mean of rewards paid for ever, and of terminal worths."""
         values = np.array([self.total(low), self.total(high), *goal.end_values])
         return Ranges(low, high, values.min(), values.max(), goal.can_end)
-
-
-def criterion_of(goal: Goal) -> Discounted:
-    return Discounted(goal.discount)

@@ -7,24 +7,25 @@ import numpy as np
 from dualmdp.core.arrays import Bools, Floats, Ints, Sparse
 from dualmdp.core.mdp import MDP
 from dualmdp.core.solution import Solution
-from dualmdp.planning.criterion import Discounted
+from dualmdp.planning.criterion import Criterion
+from dualmdp.planning.values import Values
 
 
 def solution_of(
-    criterion: Discounted, mdp: MDP, policy: Sparse, value: Floats, start: Floats, sizes: Ints
+    criterion: Criterion, mdp: MDP, policy: Sparse, values: Values, start: Floats, sizes: Ints
 ) -> Solution:
     """A state in which the policy would take a pair never tried gets no action and no value."""
-    known = value
+    known = values.value
     untried = sizes == 0
     if untried.any():
         unknown = policy @ untried.astype(float) > 0
         policy = policy.multiply(~unknown[:, None]).tocsr()
         policy.eliminate_zeros()
-        known = np.where(unknown, np.nan, value)
+        known = np.where(unknown, np.nan, known)
     occupancy = partial(criterion.occupancy, mdp, policy, start)
-    losses = partial(_losses, criterion, mdp, value, untried)
-    return Solution(known, policy, occupancy, losses, sizes)
+    losses = partial(_losses, criterion, mdp, values, untried)
+    return Solution(known, policy, occupancy, losses, sizes, bias=values.bias)
 
 
-def _losses(criterion: Discounted, mdp: MDP, value: Floats, untried: Bools) -> Floats:
-    return np.where(untried, np.nan, criterion.losses(mdp, value))
+def _losses(criterion: Criterion, mdp: MDP, values: Values, untried: Bools) -> Floats:
+    return np.where(untried, np.nan, criterion.losses(mdp, values))

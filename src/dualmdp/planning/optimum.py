@@ -1,16 +1,16 @@
 """The optimal value and policy of a known model, with a checked bound."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, Sparse
-from dualmdp.core.mdp import MDP, deterministic
+from dualmdp.core.arrays import Floats
+from dualmdp.core.mdp import MDP
 from dualmdp.planning.chain import UNDERFLOW, Chain
 from dualmdp.planning.greedy import PASSES, Greedy
 from dualmdp.planning.refinement import refine
+from dualmdp.planning.values import Optimum
 
 RELATIVE_TOLERANCE = 1e-7
 """The default bound in each state, as a fraction of that state's scale.
@@ -37,47 +37,6 @@ _SIMILAR = 0.1  # Values within this ratio need no pass to find the least scale.
 _OF_LAST, _OF_SPAN = 0.8, 0.05  # An evaluation leaves these parts of the last residual and span.
 _FIRST_PASSES = 24  # Of Gauss-Seidel, before the first evaluation of a chain that mixes slowly.
 _MANY_CHANGES = 0.003  # The fraction of states that must change for more passes to follow.
-
-
-@dataclass(frozen=True)
-class Optimum:
-    """A solved model.
-
-    Attributes
-    ----------
-    value : (states,) array
-    choice : (states,) array
-        The best pair of each state, or -1 for a terminal state.
-    errors : (states,) array
-        In each state, `value` is no further than this from the optimal value or from the
-        policy's, and the policy's regret is no larger.
-    allowed : float or (states,) array
-        The error that the tolerance allows, or the default does if the tolerance was 0.
-    """
-
-    value: Floats
-    choice: Ints
-    pairs: int
-    errors: Floats
-    allowed: float | Floats
-
-    @property
-    def error(self) -> float:
-        """The largest error of any state."""
-        return float(self.errors.max())
-
-    def error_from(self, start: Floats) -> float:
-        """The error of the value, and the regret, from a distribution over states."""
-        return float((start * self.errors).sum())
-
-    def plus(self, terminal_values: Floats | None) -> "Optimum":
-        if terminal_values is None:
-            return self
-        return replace(self, value=self.value + terminal_values)
-
-    @cached_property
-    def policy(self) -> Sparse:
-        return deterministic(self.choice, self.pairs)
 
 
 def optimise(
