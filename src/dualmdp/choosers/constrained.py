@@ -43,7 +43,7 @@ class WithinLimits:
 
         costs = -np.array([side.mdp.reward for side in sides])
         trusted = replace(reward.mdp, reward=self.free.objective(reward))
-        planner = ConstrainedPlanner(trusted, costs, reward.criterion.discount, reward.start)
+        planner = ConstrainedPlanner(trusted, costs, reward.criterion, reward.start)
 
         def attempt(margin: Floats) -> tuple[ConstrainedPlan, LimitedUse]:
             plan = planner.solve(limits - margin)

@@ -94,7 +94,7 @@ class Exact:
             warm.planned = (
                 known,
                 asked,
-                ConstrainedPlanner(self.mdp, costs, self.criterion.discount, start),
+                ConstrainedPlanner(self.mdp, costs, self.criterion, start),
             )
         planner = warm.planned[2]
         plan = planner.solve(np.array(list(limits.values())))

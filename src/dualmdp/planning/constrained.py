@@ -14,8 +14,7 @@ import numpy as np
 from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, offsets
 from dualmdp.core.errors import InputError
 from dualmdp.core.mdp import MDP, randomised
-from dualmdp.planning.chain import Chain
-from dualmdp.planning.optimum import optimise
+from dualmdp.planning.criterion import Criterion
 from dualmdp.planning.values import Optimum
 
 _HIGHS: Any = {"primal_feasibility_tolerance": 1e-10, "dual_feasibility_tolerance": 1e-10}
@@ -82,10 +81,10 @@ class ConstrainedPlanner:
     `costs` has shape (constraints, pairs).
     """
 
-    def __init__(self, mdp: MDP, costs: Floats, discount: float, start: Floats) -> None:
+    def __init__(self, mdp: MDP, costs: Floats, criterion: Criterion, start: Floats) -> None:
         self._terminal_values = mdp.terminal_values
-        mdp = mdp.paid_on_arrival(discount)
-        self._mdp, self._discount, self._start = mdp, discount, start
+        mdp = mdp.paid_on_arrival(criterion.discount)
+        self._mdp, self._criterion, self._start = mdp, criterion, start
         self._numbers = np.vstack([mdp.reward, costs])
         self._columns: list[tuple[Ints, Floats]] = []  # Each one's choice, and visits to states.
         # A row for each column: the reward and then each side cost, from the start. Sizes are the
@@ -202,8 +201,8 @@ class ConstrainedPlanner:
     def _price(self, weights: Floats) -> Optimum:
         """Solve for a weighted sum of the reward and the side costs, and keep the policy."""
         mdp = replace(self._mdp, reward=weights @ self._numbers)
-        best = optimise(mdp, self._discount, 0.0, self._guess)
-        self._guess = best.value
+        best = self._criterion.optimise(mdp, 0.0, self._guess)
+        self._guess = best.relative
         if not any(np.array_equal(best.choice, choice) for choice, _ in self._columns):
             visits = self._visits(best.policy)
             acts = best.choice >= 0
@@ -214,13 +213,7 @@ class ConstrainedPlanner:
         return best
 
     def _visits(self, policy: Sparse) -> Floats:
-        """Visits to each state. Rare ones are only worked out where a total may rest on them."""
-        chain = Chain.of(self._mdp, policy, self._discount)
-        visits = chain.solve_within(self._start, 1e-12 * self._start.max(), transposed=True)
-        sizes = np.abs(self._numbers) @ policy.T
-        if (sizes @ visits < _SMALL * sizes.max(axis=1)).any():
-            visits = chain.solve(self._start, transposed=True)
-        return np.maximum(visits, 0.0)
+        return self._criterion.chain(self._mdp, policy).visits(self._start)
 
     def _totals_of(self, weight: Floats) -> Floats:
         """The totals of the policy that takes each pair with probability `weight`."""
@@ -274,7 +267,8 @@ class ConstrainedPlanner:
         allowed = allowed | (without_action[mdp.pair_state] & (weight > 0))
         first_pair = offsets(allowed)[mdp.first_pair]
         fewer = MDP(first_pair, mdp.transitions[allowed], mdp.reward[allowed], mdp.ends)
-        planner = ConstrainedPlanner(fewer, self._numbers[1:, allowed], self._discount, self._start)
+        costs = self._numbers[1:, allowed]
+        planner = ConstrainedPlanner(fewer, costs, self._criterion, self._start)
         feasible, mix, _, priced = planner._generate(limits)
         if not feasible or mix @ planner._totals[:, 0] < needed:
             return None
