@@ -2,15 +2,19 @@
 
 import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.sparse import vstack
 
-from dualmdp.core.arrays import Sparse, sparse
+from dualmdp.core.arrays import Ints, Sparse, offsets, sparse
 from dualmdp.core.console import encodable
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import ask, is_label, probabilities_of
+from dualmdp.core.policy_forms import stages_to_ask
 from dualmdp.core.space import Space
+from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.views import Policy
 
 
@@ -18,7 +22,8 @@ class GivenPolicy:
     """A `Policy`, or a mapping or a function from a state to an action or to probabilities.
 
     Each state is asked about once, when it becomes known. An `optional` state is not asked about,
-    and takes its first action.
+    and takes its first action. Under a horizon of `stages`, the policy may instead be one of
+    ``(t, state)``, and `matrix` is staged as `MDP.stages` describes.
     """
 
     def __init__(
@@ -28,41 +33,77 @@ class GivenPolicy:
         optional: Iterable[Hashable] = (),
         stages: int | None = None,
     ) -> None:
-        self._stages = stages
         self._policy, self._space, self._optional = policy, space, set(optional)
-        self._starts = [0]
-        self._pairs: list[int] = []
-        self._probabilities: list[float] = []
+        self._stages = stages
+        self._asked = stages_to_ask(policy, space.states, stages)
+        # The answers so far, in the pairs of one stage: for each state, a row per stage asked.
+        self._answers = self._matrix = self._ask(range(0))
         self.failed = False
         self.matrix()
 
     def matrix(self) -> Sparse:
+        new = range(self._answers.shape[0] // len(self._asked), len(self._space.states))
+        if new:
+            self.failed = True
+            rows = self._ask(new)
+            self.failed = False
+            old = self._answers
+            widened = sparse(old.indptr, old.indices, old.data, self._space.pairs)
+            self._answers = vstack([widened, rows], format="csr")
+            self._matrix = self._answers if self._stages is None else self._staged(self._stages)
+        return self._matrix
+
+    def _ask(self, states: range) -> Sparse:
+        sizes: list[int] = []
+        pairs: list[int] = []
+        chances: list[float] = []
+        lasting: list[int] = []
+        for index in states:
+            for stage, count in self._stretches(index):
+                taken = self._choices(index, stage)
+                sizes.append(len(taken))
+                pairs += [self._pair(index, action, stage) for action in taken]
+                chances += taken.values()
+                lasting.append(count)
+        starts = offsets(np.array(sizes, int))
+        rows = sparse(starts, np.array(pairs), np.array(chances), self._space.pairs)
+        return rows[np.arange(len(lasting)).repeat(lasting)] if lasting else rows
+
+    def _stretches(self, index: int) -> Iterable[tuple[int | None, int]]:
+        """The stages at which to ask about a state, and for how many stages each answer holds."""
+        if not isinstance(self._policy, StagedPolicy):
+            return ((stage, 1) for stage in self._asked)
+        stages = len(self._asked)
+        firsts = [t for t in self._policy.switches(self._space.states[index]) if t < stages]
+        return ((first, end - first) for first, end in pairwise([*firsts, stages]))
+
+    def _choices(self, index: int, stage: int | None) -> dict[Hashable, float]:
+        state, own = self._space.states[index], self._space.pairs_of(index)
+        if own and state in self._optional:
+            return {self._space.action_of(own[0]): 1.0}
+        return choices(self._policy, state, stage) if own else {}
+
+    def _pair(self, index: int, action: Hashable, stage: int | None) -> int:
         space = self._space
-        self.failed = True
-        for index in range(len(self._starts) - 1, len(space.states)):
-            state = space.states[index]
-            own = space.pairs_of(index)
-            if own and state in self._optional:
-                taken = {space.action_of(own[0]): 1.0}
-            else:
-                taken = choices(self._policy, state) if own else {}
-            for action, chance in taken.items():
-                pair = space.find_pair(index, action)
-                if pair is None:
-                    # A policy that was read from text knows its actions only by how they print.
-                    pair = _pair_by_text(space, own, action)
-                if pair is None:
-                    actions = [space.action_of(pair) for pair in own]
-                    raise InputError(
-                        f"the policy takes {show(action)} in state {show(state)}, "
-                        f"whose actions are {show(actions)}"
-                    )
-                self._pairs.append(pair)
-                self._probabilities.append(chance)
-            self._starts.append(len(self._pairs))
-        self.failed = False
-        parts = np.array(self._starts), np.array(self._pairs), np.array(self._probabilities)
-        return sparse(*parts, space.pairs)
+        own, pair = space.pairs_of(index), space.find_pair(index, action)
+        if pair is None:
+            # A policy that was read from text knows its actions only by how they print.
+            pair = _pair_by_text(space, own, action)
+        if pair is None:
+            raise InputError(
+                f"the policy takes {show(action)}{_at(stage)} in state "
+                f"{show(space.states[index])}, whose actions are "
+                f"{show([space.action_of(pair) for pair in own])}"
+            )
+        return pair
+
+    def _staged(self, stages: int) -> Sparse:
+        states, pairs, depth = len(self._space.states), self._space.pairs, len(self._asked)
+        stage = np.arange(stages)
+        rows = self._answers[(np.arange(states) * depth + stage[:, None] % depth).ravel()]
+        columns: Ints = rows.indices + np.repeat(stage * pairs, np.diff(rows.indptr[::states]))
+        starts = np.pad(rows.indptr, (0, states), mode="edge")
+        return sparse(starts, columns, rows.data, stages * pairs)
 
 
 def as_written(label: Hashable) -> str:
@@ -78,26 +119,42 @@ def _pair_by_text(space: Space, pairs: range, action: Hashable) -> int | None:
     return None
 
 
-def choices(policy: Any, state: Hashable) -> dict[Hashable, float]:
-    """The probability with which the user's policy takes each action in a state."""
+def choices(policy: Any, state: Hashable, stage: int | None = None) -> dict[Hashable, float]:
+    """The probability with which the user's policy takes each action in a state.
+
+    `stage` is one of those that `stages_to_ask` gives for the policy.
+    """
     if not (isinstance(policy, Mapping) or callable(policy)):
         raise InputError(
             f"policy is {show(policy)}; it must be a result's .policy, or a mapping or a "
             "function from a state to an action"
         )
-    if not isinstance(policy, Mapping):
-        choice = ask(policy, "policy", state)
-    else:
-        try:
-            choice = policy.probabilities(state) if isinstance(policy, Policy) else policy[state]
-        except KeyError:
-            raise InputError(f"the policy has no action for state {show(state)}") from None
+    choice = _answer(policy, state, stage)
     if isinstance(choice, Mapping):
-        chances = probabilities_of(choice, f"the policy in state {show(state)}")
+        chances = probabilities_of(choice, f"the policy{_at(stage)} in state {show(state)}")
         return {action: chance for action, chance in chances.items() if chance > 0}
     if not is_label(choice):
         raise InputError(
-            f"the policy gives {show(choice)} in state {show(state)}; it must give an action, "
-            "or a mapping from actions to probabilities"
+            f"the policy gives {show(choice)}{_at(stage)} in state {show(state)}; it must give an "
+            "action, or a mapping from actions to probabilities"
         )
     return {choice: 1.0}
+
+
+def _answer(policy: Any, state: Hashable, stage: int | None) -> Any:
+    if not isinstance(policy, Mapping):
+        if stage is None:
+            return ask(policy, "policy", state)
+        try:
+            return policy(stage, state)
+        except Exception as error:
+            raise InputError(f"policy({stage}, {show(state)}) raised {error!r}") from error
+    key = state if stage is None else (stage, state)
+    try:
+        return policy.probabilities(key) if isinstance(policy, Policy) else policy[key]
+    except KeyError:
+        raise InputError(f"the policy has no action for state {show(state)}{_at(stage)}") from None
+
+
+def _at(stage: int | None) -> str:
+    return "" if stage is None else f" at stage {stage}"

@@ -3,13 +3,24 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from dualmdp.core.arrays import expected
 from dualmdp.core.goal import signed_range
-from dualmdp.core.solution import Certificate, Conclusion, Constraint, Coverage, Round, Status
+from dualmdp.core.solution import (
+    Certificate,
+    Conclusion,
+    Constraint,
+    Coverage,
+    Round,
+    Solution,
+    Status,
+)
 from dualmdp.core.space import Space
+from dualmdp.core.staged import StagedByPair, StagedPolicy, StagedValue
+from dualmdp.core.units import Units
 from dualmdp.core.views import ByPair, Policy, Value
 
 
@@ -19,6 +30,7 @@ class ResultData:
 
     policy: Policy
     value: Value
+    bias: Value | None
     occupancy: ByPair
     losses: ByPair
     spent: ByPair
@@ -32,7 +44,10 @@ class ResultData:
     open_states: tuple[Hashable, ...] | None
     reward_range: tuple[float, float] | None
     start_value: float
-    discount: float
+    discount: float | None
+    horizon: int | None
+    average: bool
+    duration: str | None
     minimize: bool
     notes: tuple[str, ...]
     constraints: dict[str, Constraint]
@@ -48,6 +63,10 @@ class ResultData:
     def actions(self) -> Sequence[Hashable]:
         return self.space.actions
 
+    @property
+    def units(self) -> Units:
+        return Units(self.discount, self.horizon, self.duration)
+
     @classmethod
     def of(cls, found: Conclusion) -> Self:
         space, goal, solution = found.space, found.goal, found.solution
@@ -56,16 +75,15 @@ class ResultData:
         if certificate and goal.minimize:
             interval = signed_range(certificate.value_interval, goal.minimize)
             certificate = replace(certificate, value_interval=interval)
-        value = sign * solution.value + 0.0
-        start = space.distribution(goal.start)
+        units, size = Units.of(goal), len(space.states)
+        # Under a horizon, the first rows are those of stage 0.
+        start_value = expected(space.distribution(goal.start), solution.value)
+        advised = np.diff(solution.policy.indptr[: size + 1]) > 0
+        unadvised = ~advised & (np.diff(space.first_pair) > 0)
         open_states, coverage = found.open_states, found.coverage
-        unadvised = (np.diff(solution.policy.indptr) == 0) & (np.diff(space.first_pair) > 0)
         no_samples = partial(np.zeros, space.pairs)
         return cls(
-            policy=Policy(space, solution.policy),
-            value=Value(space, value),
-            occupancy=ByPair(space, solution.occupancy),
-            losses=ByPair(space, solution.losses),
+            **views_of(space, solution, units.horizon, sign),
             spent=ByPair(space, no_samples if spent is None else spent.astype(float).copy),
             certificate=certificate,
             status=found.status,
@@ -76,8 +94,11 @@ class ResultData:
             unknown=space.states_at(np.flatnonzero(unadvised)),
             open_states=None if open_states is None else space.states_at(open_states),
             reward_range=found.reward_range and signed_range(found.reward_range, goal.minimize),
-            start_value=float(np.sum(start * value, where=start > 0)),
-            discount=goal.objective.discount,
+            start_value=sign * start_value + 0.0,
+            discount=units.discount,
+            horizon=units.horizon,
+            average=goal.objective.average,
+            duration=units.duration,
             minimize=goal.minimize,
             notes=found.notes,
             coverage=coverage and replace(coverage, logged_value=sign * coverage.logged_value),
@@ -85,3 +106,25 @@ class ResultData:
             side_costs=solution.side_costs,
             space=space,
         )
+
+
+def views_of(
+    space: Space, solution: Solution, horizon: int | None, sign: float = 1.0
+) -> dict[str, Any]:
+    """The fields of a result that show a solution's arrays, with its values times `sign`."""
+    bias = None if solution.bias is None else Value(space, sign * solution.bias)
+    if horizon is None:
+        return {
+            "policy": Policy(space, solution.policy),
+            "value": Value(space, sign * solution.value),
+            "bias": bias,
+            "occupancy": ByPair(space, solution.occupancy),
+            "losses": ByPair(space, solution.losses),
+        }
+    return {
+        "policy": StagedPolicy(space, solution.policy, horizon),
+        "value": StagedValue(space, solution.value, horizon, sign),
+        "bias": bias,
+        "occupancy": StagedByPair(space, solution.occupancy, horizon),
+        "losses": StagedByPair(space, solution.losses, horizon),
+    }

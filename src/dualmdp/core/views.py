@@ -1,5 +1,7 @@
 """Read-only mappings that show arrays in the user's labels."""
 
+import math
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -38,24 +40,40 @@ class _View(Mapping[Any, Item]):
         return f"... {len(self) - _SHOWN:,} more"
 
 
-class _StateView(_View[Item]):
-    def __init__(self, space: Space, present: Any) -> None:
-        self._space, self._present = space, present
+class StateView(_View[Item]):
+    """An item for some of the rows of an array, which has a row for each state."""
+
+    _space: Space
+
+    @property
+    @abstractmethod
+    def _present(self) -> Bools:
+        """Whether each row has an item."""
+
+    @abstractmethod
+    def _has(self, row: int) -> bool:
+        """One entry of `_present`, without the cost of them all."""
 
     def __iter__(self) -> Iterator[Hashable]:
-        return iter(self._space.states_at(np.flatnonzero(self._present)))
+        return iter(self._keys_at(np.flatnonzero(self._present)))
 
     def __len__(self) -> int:
         return int(np.count_nonzero(self._present))
 
-    def _index(self, state: Hashable) -> int:
-        index = self._space.state_index[state]
-        if not self._present[index]:
-            raise KeyError(state)
-        return index
+    def _keys_at(self, rows: Ints) -> Sequence[Hashable]:
+        return self._space.states_at(rows)
+
+    def _row_of(self, key: Any) -> int:
+        return self._space.state_index[key]
+
+    def _index(self, key: Hashable) -> int:
+        row = self._row_of(key)
+        if not self._has(row):
+            raise KeyError(key)
+        return row
 
 
-class Policy(_StateView[Any]):
+class Policy(StateView[Any]):
     """The action for each state that is not terminal: the likeliest, if the policy randomises.
 
     Two policies are equal if their probabilities are. A plain mapping is compared with
@@ -63,11 +81,20 @@ class Policy(_StateView[Any]):
     """
 
     def __init__(self, space: Space, matrix: Sparse) -> None:
-        super().__init__(space, np.diff(matrix.indptr) > 0)
-        self.matrix = matrix
+        self._space, self.matrix = space, matrix
+
+    @cached_property
+    def _present(self) -> Bools:
+        return np.diff(self.matrix.indptr) > 0
+
+    def _has(self, row: int) -> bool:
+        return bool(self.matrix.indptr[row + 1] > self.matrix.indptr[row])
+
+    def _action_of(self, column: int) -> Hashable:
+        return self._space.action_of(column)
 
     def __getitem__(self, state: Hashable) -> Any:
-        return self._space.action_of(self.pairs[self._index(state)])
+        return self._action_of(self.pairs[self._index(state)])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Mapping):
@@ -85,10 +112,10 @@ class Policy(_StateView[Any]):
 
     def differing_states(self, other: "Policy") -> Sequence[Hashable]:
         """The states that both policies have, and in which some action's probability differs."""
-        if self._space is other._space:
+        if self._space is other._space and self.matrix.shape == other.matrix.shape:
             distance = abs(self.matrix - other.matrix).max(axis=1).toarray().ravel()
             differs = (distance > _SAME_PROBABILITY) & self._present & other._present
-            return self._space.states_at(np.flatnonzero(differs))
+            return self._keys_at(np.flatnonzero(differs))
         shared = (state for state in self if state in other)
         return [s for s in shared if not _same(self.probabilities(s), other.probabilities(s))]
 
@@ -96,27 +123,28 @@ class Policy(_StateView[Any]):
         """The probability of each action that the policy may take in `state`."""
         index, matrix = self._index(state), self.matrix
         places = range(matrix.indptr[index], matrix.indptr[index + 1])
-        return {self._space.action_of(matrix.indices[i]): float(matrix.data[i]) for i in places}
+        return {self._action_of(matrix.indices[i]): float(matrix.data[i]) for i in places}
 
     def choice(self, state: Hashable) -> Any:
         """The action in `state` or, if the policy randomises there, its `probabilities`."""
-        return self.probabilities(state) if self.randomised[self._index(state)] else self[state]
+        chances = self.probabilities(state)
+        return chances if len(chances) > 1 else next(iter(chances))
 
     @cached_property
     def randomised(self) -> Bools:
         """(states,) array: whether the policy may take more than one action in each state."""
-        return _frozen(np.diff(self.matrix.indptr) > 1)
+        return frozen(np.diff(self.matrix.indptr) > 1)
 
     @cached_property
     def pairs(self) -> Ints:
         """(states,) array: the number of each state's chosen pair, or -1 where there is none."""
         place = first_largest(self.matrix.data, self.matrix.indptr)
-        return _frozen(np.append(self.matrix.indices, -1)[place])
+        return frozen(np.append(self.matrix.indices, -1)[place])
 
     @cached_property
     def array(self) -> Ints:
         """(states,) array: the position of each state's action in ``result.actions``, or -1."""
-        return _frozen(np.where(self._present, self._space.pair_action[self.pairs], -1))
+        return frozen(np.append(self._space.pair_action, -1)[self.pairs])
 
     def _entry(self, key: Any) -> Any:
         choice = self.choice(key)
@@ -125,7 +153,7 @@ class Policy(_StateView[Any]):
         return choice
 
     def _rest(self) -> str:
-        mixed = np.count_nonzero(self.randomised[self._present][_SHOWN:])
+        mixed = np.count_nonzero(np.diff(self.matrix.indptr)[self._present][_SHOWN:] > 1)
         return super()._rest() + (f", {mixed:,} of them randomised" if mixed else "")
 
 
@@ -142,15 +170,25 @@ def mix_text(chances: Mapping[Any, float], name: Callable[[Any], str] = str) -> 
     return ", ".join(f"{name(action)} ({100 * p:.{digits}g}%)" for action, p in likeliest)
 
 
-class Value(_StateView[float]):
+class Value(StateView[float]):
     """The value of each state. `array` follows ``result.states``, with NaN where unknown."""
 
-    def __init__(self, space: Space, array: Floats) -> None:
-        super().__init__(space, ~np.isnan(array))
-        self.array = _frozen(array)
+    def __init__(self, space: Space, array: Floats, sign: float = 1.0) -> None:
+        self._space, self._numbers, self._sign = space, array, sign
+
+    @cached_property
+    def array(self) -> Floats:
+        return frozen(self._sign * self._numbers + 0.0)
+
+    @cached_property
+    def _present(self) -> Bools:
+        return ~np.isnan(self._numbers)
+
+    def _has(self, row: int) -> bool:
+        return not math.isnan(self._numbers[row])
 
     def __getitem__(self, state: Hashable) -> float:
-        return float(self.array[self._index(state)])
+        return self._sign * float(self._numbers[self._index(state)]) + 0.0
 
 
 class ByPair(_View[float]):
@@ -162,9 +200,9 @@ class ByPair(_View[float]):
     @cached_property
     def array(self) -> Floats:
         """(pairs,) array, in the order in which this mapping iterates: by state."""
-        return _frozen(self._compute())
+        return frozen(self._compute())
 
-    def __getitem__(self, key: tuple[Hashable, Hashable]) -> float:
+    def __getitem__(self, key: tuple[Hashable, ...]) -> float:
         pair = None
         if isinstance(key, tuple) and len(key) == 2 and key[0] in self._space.state_index:
             pair = self._space.find_pair(self._space.state_index[key[0]], key[1])
@@ -172,7 +210,7 @@ class ByPair(_View[float]):
             raise KeyError(key)
         return float(self.array[pair])
 
-    def __iter__(self) -> Iterator[tuple[Hashable, Hashable]]:
+    def __iter__(self) -> Iterator[tuple[Hashable, ...]]:
         space = self._space
         for state, action in zip(owners(space.first_pair), space.pair_action, strict=True):
             yield space.states[state], space.actions[action]
@@ -184,6 +222,6 @@ class ByPair(_View[float]):
 Array = TypeVar("Array", bound=NDArray[Any])
 
 
-def _frozen(array: Array) -> Array:
+def frozen(array: Array) -> Array:
     array.flags.writeable = False
     return array

@@ -6,23 +6,27 @@ from typing import TypeVar
 import numpy as np
 
 from dualmdp.core.arrays import sparse
-from dualmdp.core.result_data import ResultData
-from dualmdp.core.snapshot import checked
-from dualmdp.core.solution import Certificate, Constraint, Coverage, Round, Status
-from dualmdp.core.views import ByPair, Policy, Value
+from dualmdp.core.result_data import ResultData, views_of
+from dualmdp.core.snapshot import Snapshot, checked
+from dualmdp.core.solution import Certificate, Constraint, Coverage, Round, Solution, Status
+from dualmdp.core.space import Space
+from dualmdp.core.views import ByPair
 from dualmdp.io import archive, label_codes
 
 Kind = TypeVar("Kind", bound=ResultData)
 _PLAIN = "calls", "repeats", "seed", "start_value", "discount", "minimize"
+_CRITERION = {"horizon": None, "average": False, "duration": None}
+"""What format 1, which is always discounted, leaves unsaid."""
 
 
 def save(found: ResultData, path: archive.FilePath) -> None:
     policy, number = found.policy.matrix, found.space.state_index.__getitem__
     coverage = found.coverage
-    state = {name: getattr(found, name) for name in _PLAIN} | {
+    state = {name: getattr(found, name) for name in (*_PLAIN, *_CRITERION)} | {
         "space": label_codes.encode_space(found.space),
         "policy": {"first": policy.indptr, "pair": policy.indices, "probability": policy.data},
         "value": found.value.array,
+        "bias": None if found.bias is None else found.bias.array,
         "occupancy": found.occupancy.array,
         "losses": found.losses.array,
         "spent": found.spent.array,
@@ -43,15 +47,9 @@ def save(found: ResultData, path: archive.FilePath) -> None:
 
 def load(kind: type[Kind], path: archive.FilePath) -> Kind:
     with archive.reading(path, "result") as state:
-        space, policy = label_codes.decode_space(state["space"]), state["policy"]
-        size, certificate, open_states = (
-            len(space.states),
-            state["certificate"],
-            state["open_states"],
-        )
-        first = checked(policy["first"], np.int64, (size + 1,))
-        matrix = sparse(first, policy["pair"], policy["probability"], space.pairs)
-        matrix.check_format()
+        space = label_codes.decode_space(state["space"])
+        certificate, open_states = state["certificate"], state["open_states"]
+        criterion = {name: state.get(name, unsaid) for name, unsaid in _CRITERION.items()}
         if certificate:
             interval = tuple(certificate["value_interval"])
             certificate = Certificate(**certificate | {"value_interval": interval})
@@ -60,10 +58,8 @@ def load(kind: type[Kind], path: archive.FilePath) -> Kind:
                 **coverage | {"collect_next": label_codes.decode(coverage["collect_next"])}
             )
         return kind(
-            policy=Policy(space, matrix),
-            value=Value(space, state["value"].reshape(size)),
-            occupancy=ByPair(space, state["occupancy"].reshape(space.pairs).copy),
-            losses=ByPair(space, state["losses"].reshape(space.pairs).copy),
+            **views_of(space, _solution(state, space, criterion["horizon"]), criterion["horizon"]),
+            **criterion,
             spent=ByPair(space, state["spent"].reshape(space.pairs).copy),
             certificate=certificate,
             status=Status(state["status"]),
@@ -86,3 +82,19 @@ def load(kind: type[Kind], path: archive.FilePath) -> Kind:
             space=space,
             **{name: state[name] for name in _PLAIN},
         )
+
+
+def _solution(state: Snapshot, space: Space, horizon: int | None) -> Solution:
+    rows = len(space.states) * ((horizon or 0) + 1)
+    pairs = space.pairs * (horizon or 1)
+    policy, bias = state["policy"], state.get("bias")
+    first = checked(policy["first"], np.int64, (rows + 1,))
+    matrix = sparse(first, policy["pair"], policy["probability"], pairs)
+    matrix.check_format()
+    return Solution(
+        value=state["value"].reshape(rows),
+        policy=matrix,
+        occupancy=state["occupancy"].reshape(pairs).view,
+        losses=state["losses"].reshape(pairs).view,
+        bias=None if bias is None else bias.reshape(rows),
+    )
