@@ -31,12 +31,11 @@ def base_stock(level):
 
 
 if __name__ == "__main__":
-    options = {"discount": 0.95, "budget": 200_000, "guarantee": None, "seed": 0}
+    options = {"average": True, "budget": 200_000, "guarantee": None, "seed": 0}
     best = dm.learn(shop, **options)
     rules = {level: dm.evaluate(base_stock(level), shop, **options) for level in range(13, 18)}
     level = min(rules, key=lambda level: rules[level].start_value)
     print(best)
-    print(f"\nThe best base-stock level is {level}, at a cost of {rules[level].start_value:.1f}.")
-    print(
-        f"The learned policy saves {1 - best.start_value / rules[level].start_value:.1%} of that."
-    )
+    cost = rules[level].start_value
+    print(f"\nThe best base-stock level is {level}, at a cost of {cost:.2f} a period.")
+    print(f"The learned policy saves {1 - best.start_value / cost:.1%} of that.")

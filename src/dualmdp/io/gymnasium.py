@@ -10,6 +10,7 @@ import numpy as np
 from dualmdp.core.arrays import offsets
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.known_model import TransitionRows, tabulate
+from dualmdp.core.objective import Objective
 from dualmdp.core.space import Space
 from dualmdp.io import replay
 from dualmdp.io.outcomes import rows_of_outcomes
@@ -22,9 +23,7 @@ def read(env: Any) -> tuple[TransitionRows, Any]:
     """The rows of the outermost table `P`, and the start if it is known."""
     if not hasattr(env, "unwrapped"):
         raise InputError(f"{show(env)} is not a Gymnasium environment; pass gymnasium.make(name)")
-    layers = [env]
-    while layers[-1] is not env.unwrapped:
-        layers.append(layers[-1].env)
+    layers = _layers(env)
     name = getattr(getattr(layers[-1], "spec", None), "id", None) or type(layers[-1]).__name__
     depth = _depth_of_table(layers, name)
     holder = layers[depth]
@@ -54,6 +53,34 @@ def read(env: Any) -> tuple[TransitionRows, Any]:
             "count what would follow, and its policy does not hurry as the limit nears."
         )
     return replace(rows, notes=tuple(notes)), start
+
+
+def max_episode_steps(env: Any) -> int | None:
+    """The tightest limit that a `TimeLimit` wrapper or the environment's spec puts on episodes."""
+    limits = [vars(layer).get("_max_episode_steps") for layer in _layers(env)]
+    if not any(limits):
+        limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    return min((int(limit) for limit in limits if limit and limit > 0), default=None)
+
+
+def time_limit_notes(steps: int | None, objective: Objective) -> tuple[str, ...]:
+    """What a result must say if its objective counts rewards that come after the time limit."""
+    if steps is None or (objective.horizon and objective.horizon <= steps):
+        return ()
+    return (
+        f"The environment cuts episodes off after {steps:,} steps. This result leaves that time "
+        "limit out, so its values also count what would follow, and its policy does not hurry as "
+        f"the limit nears. To include it, give horizon={steps}"
+        f"{' in place of average=True' if objective.average else ''}.",
+    )
+
+
+def _layers(env: Any) -> list[Any]:
+    """The wrappers from the outside in, and then the environment itself."""
+    layers = [env]
+    while layers[-1] is not env.unwrapped:
+        layers.append(layers[-1].env)
+    return layers
 
 
 def _depth_of_table(layers: list[Any], name: str) -> int:

@@ -1,6 +1,6 @@
 """Lost-sales inventory with a set-up cost and a lead time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import product
 from typing import Any
 
@@ -58,18 +58,23 @@ def inventory(
     def orders(state: Any) -> range:
         return range(min(largest_order, capacity - sum(pipeline(state, 0))) + 1)
 
-    states: Any = range(capacity + 1)
-    if lead_time > 1:
-        if (capacity + 1) * (largest_order + 1.0) ** min(lead_time, 64) > MOST_PAIRS:
-            raise too_many_pairs()
-        grid = product(states, *[range(largest_order + 1)] * (lead_time - 1))
-        states = [state for state in grid if sum(state) <= capacity]
     return Problem(
         step,
         outcomes,
         discount=0.95,
         reward_range=(-set_up - unit_cost * largest_order - holding * capacity, price * capacity),
         can_end=False,
-        states=states,
+        states=pipeline_states(capacity, largest_order, lead_time),
         actions=orders,
     )
+
+
+def pipeline_states(capacity: int, largest_order: int, lead_time: int) -> Sequence[Any]:
+    """Each stock, followed by the orders that are still open, with at most `capacity` in all."""
+    stocks = range(capacity + 1)
+    if lead_time <= 1:
+        return stocks
+    if (capacity + 1) * (largest_order + 1) ** min(lead_time, 64) > MOST_PAIRS:
+        raise too_many_pairs()
+    grid = product(stocks, *[range(largest_order + 1)] * (lead_time - 1))
+    return [state for state in grid if sum(state) <= capacity]

@@ -1,0 +1,96 @@
+"""The lost-sales inventory test bed of Zipkin (2008), under the average cost."""
+
+import math
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.special import pdtrik
+
+from dualmdp.core import checks
+from dualmdp.problems.inventory import pipeline_states
+from dualmdp.problems.problem import Problem, capped_poisson, positive
+
+_DEMAND_TAIL = 1e-8
+"""Demand is capped where this much probability is left, so that costs have a range."""
+
+
+def lost_sales(
+    lead_time: int = 2,
+    *,
+    penalty: float = 9.0,
+    holding: float = 1.0,
+    demand: float = 5.0,
+    order_cost: float = 0.0,
+) -> Problem:
+    """Order, then meet a Poisson demand from stock, at the least average cost a period.
+
+    An order can be sold `lead_time` periods after it is placed, and costs `order_cost` whatever its
+    size. Each unit left over costs `holding`, and each unit of unmet demand is lost, at `penalty`.
+    With a lead time of 1 the state is the stock. With a longer one it is
+    ``(stock, due next period, ..., due in lead_time − 1)``.
+
+    An order is at most the newsvendor quantity for one period, and stock plus open orders at most
+    that for ``lead_time + 1`` periods, which no optimal policy need exceed. With an order cost,
+    both caps are raised by twice the economic order quantity.
+
+    Examples
+    --------
+    >>> lost_sales(lead_time=2, penalty=4)
+    <Problem with average=True: <Simulator with 124 states and 768 pairs>>
+    """
+    lead_time = checks.whole("lead_time", lead_time)
+    penalty, order_cost = checks.amount("penalty", penalty), checks.amount("order_cost", order_cost)
+    holding, demand = positive("holding", holding), positive("demand", demand)
+    fractile = min(penalty / (penalty + holding), 1 - _DEMAND_TAIL)
+    for_batches = math.ceil(2 * math.sqrt(2 * order_cost * demand / holding))
+    largest_order = _poisson_quantile(fractile, demand) + for_batches
+    capacity = _poisson_quantile(fractile, (lead_time + 1) * demand) + for_batches
+    states = pipeline_states(capacity, largest_order, lead_time)
+    most_asked = _poisson_quantile(1 - _DEMAND_TAIL, demand)
+
+    def pipeline(state: Any, order: int) -> tuple[int, ...]:
+        """The stock, followed by what arrives in each later period."""
+        return (state, order) if lead_time == 1 else (*state, order)
+
+    def stock_cost(stock: int, asked: Any) -> Any:
+        return holding * (stock - asked) if asked <= stock else penalty * (asked - stock)
+
+    def step(state: Any, order: int, rng: np.random.Generator) -> tuple[Any, float]:
+        stock, due, *later = pipeline(state, order)
+        asked = min(rng.poisson(demand), most_asked)
+        on_hand = max(stock - asked, 0) + due
+        cost = stock_cost(stock, asked) + (order_cost if order else 0.0)
+        return (on_hand, *later) if later else on_hand, cost
+
+    @cache
+    def period(stock: int) -> list[tuple[float, int, float]]:
+        """For each number of units left over: its probability, the number, and the mean cost."""
+        chances, asked = capped_poisson(demand, most_asked), np.arange(most_asked + 1)
+        left = np.maximum(stock - asked, 0)
+        chance = np.bincount(left, chances)
+        cost = np.bincount(left, chances * [stock_cost(stock, each) for each in asked])
+        return [(float(p), n, float(cost[n] / p)) for n, p in enumerate(chance) if p]
+
+    def outcomes(state: Any, order: int) -> Iterator[tuple[float, Any, float]]:
+        stock, due, *later = pipeline(state, order)
+        fee = order_cost if order else 0.0
+        for chance, left, cost in period(stock):
+            yield chance, (left + due, *later) if later else left + due, cost + fee
+
+    return Problem(
+        step,
+        outcomes,
+        average=True,
+        reward_range=(0, order_cost + max(holding * capacity, penalty * most_asked)),
+        can_end=False,
+        states=states,
+        actions=lambda state: range(min(largest_order, capacity - sum(pipeline(state, 0))) + 1),
+        minimize=True,
+    )
+
+
+def _poisson_quantile(probability: float, mean: float) -> int:
+    """The least count whose distribution function reaches `probability`."""
+    return math.ceil(pdtrik(probability, mean))
