@@ -8,6 +8,7 @@ from scipy.sparse import eye_array
 from dualmdp.core.arrays import Floats, Sparse, offsets, sparse
 from dualmdp.core.mdp import MDP
 from dualmdp.planning import banded
+from dualmdp.planning.acyclic import Substitution
 from dualmdp.planning.bellman import ChainRows, follow, residuals
 from dualmdp.planning.krylov import Krylov
 from dualmdp.planning.values import Values
@@ -32,7 +33,14 @@ _HALVING_STEPS = 4
 """Plain iteration gives way to other methods if so many steps do not halve its residual."""
 
 _MOST_BAND_COST = 16
-"""The most iterative solves that the band's factors may cost, which also bounds their memory."""
+"""The most iterative solves that the band's factors may cost."""
+
+_WIDEST_BAND, _BAND_PER_ENTRY = 256, 8
+"""The most numbers that the band may hold for a state: so many, and so many for each entry.
+
+That is 2 kB a state and a little more. A band with equal sides costs too much time before then.
+A one-sided band is quick to factor at any width, and only this bounds its memory.
+"""
 
 _CANCELLED = 1e-7
 """What is left of an entry after a correction, below which it may be the correction's own error."""
@@ -42,7 +50,8 @@ class Chain:
     """A discounted Markov chain.
 
     With rewards on the right the solution is the value; transposed, with a start distribution
-    on the right, it is the expected discounted visits to each state.
+    on the right, it is the expected discounted visits to each state. A chain whose only cycles
+    are self-loops is solved in one pass, at any discount up to 1.
 
     Parameters
     ----------
@@ -56,13 +65,14 @@ class Chain:
         self._slow = self._size <= TINY
         self._krylov: dict[bool, Krylov] = {}
         self._transposed: ChainRows | None = None
-        self._band: banded.Factors | None = None
+        self._direct: Substitution | banded.Factors | None = None
+        self._has_cycle = False
         self._band_cost = 0.0
         self._factors: Any = None
 
     def rows_changed(self) -> None:
         """Forget the factors, but not which methods suit. No transposed solve may follow."""
-        self._band = self._factors = None
+        self._direct = self._factors = None
         for solver in self._krylov.values():
             solver.factor()
 
@@ -78,15 +88,15 @@ class Chain:
         own scale, if that is above ``accuracy**3`` times the largest entry. The scale is the size
         of the state's terms, ``|b| + αP|x|``, in the column in which they are largest.
         """
-        if band := self._band if right.ndim == 1 else self._banded(right.shape[1]):
-            return band.solve(right, transposed)  # Elimination is accurate on each state's scale.
+        if direct := self._acyclic() if right.ndim == 1 else self._direct_solver(right.shape[1]):
+            return direct.solve(right, transposed)  # Elimination is accurate on each state's scale.
         columns = np.ascontiguousarray(right.reshape(self._size, -1).T)
         largest = np.abs(columns).max(axis=1)
         allowed = zip(columns, accuracy * largest, strict=True)
         x = np.array([self.solve_within(column, most, transposed) for column, most in allowed])
         rows = self._oriented(transposed)  # If all states are on one scale, x is good enough.
         least = np.abs(x).max(axis=0).min(where=rows.begin < rows.end, initial=np.inf)
-        if _LEEWAY * least < largest.max() and not self._band:
+        if _LEEWAY * least < largest.max() and not self._direct:
             for j, column in enumerate(columns):
                 self._refine(column, x[j], transposed, accuracy)
         return np.ascontiguousarray(x.T).reshape(right.shape)
@@ -99,6 +109,8 @@ class Chain:
 
     def solve_within(self, right: Floats, allowed: float, transposed: bool = False) -> Floats:
         """Solve for a vector, leaving a residual of at most `allowed`."""
+        if direct := self._acyclic():
+            return direct.solve(right, transposed)
         if not transposed and (solution := self.iterate(right, allowed)) is not None:
             return solution
         return self._eliminate(right, allowed, transposed)
@@ -129,7 +141,7 @@ class Chain:
 
         If the rows sum to 1, a constant residual is removed at once, so only its span must shrink.
         """
-        if self._slow or self._band:
+        if self._slow or self._direct:
             return None
         discount, rows = self._discount, self._rows[:]
         parts = threads.stretches(self._rows.begin)
@@ -172,8 +184,8 @@ class Chain:
 
     def _eliminate(self, right: Floats, allowed: float, transposed: bool) -> Floats:
         """Solve by a complete factorisation, or by an incomplete one and Krylov's method."""
-        if band := self._banded(1):
-            return band.solve(right, transposed)
+        if direct := self._direct_solver(1):
+            return direct.solve(right, transposed)
         if not self._factors:
             if transposed not in self._krylov:
                 rows = self._oriented(transposed)
@@ -191,16 +203,25 @@ class Chain:
             self._transposed = ChainRows.of(self._matrix().T.tocsr())
         return self._transposed
 
-    def _banded(self, solves: int) -> banded.Factors | None:
-        """The factors of the band, if they cost less than that many iterative solves."""
-        if self._band is None and self._band_cost <= solves:
+    def _acyclic(self) -> Substitution | banded.Factors | None:
+        """The direct solver that is at hand, or else substitution if the chain has no cycle."""
+        if self._direct is None and not self._has_cycle:
+            self._direct = Substitution.of(self._rows, self._discount)
+            self._has_cycle = self._direct is None
+        return self._direct
+
+    def _direct_solver(self, solves: int) -> Substitution | banded.Factors | None:
+        """Substitution, or the band's factors if they cost less than that many iterative solves."""
+        if self._acyclic() is None and self._band_cost <= solves:
             below, above, entries = banded.extent(self._rows[:])
             # Rough counts of operations: elimination, over about 100 passes and a fixed overhead.
             work = self._size * (below + 1) * (above + 24)
             self._band_cost = work / (100 * (entries + self._size) + 3e5)
+            if below + above > _WIDEST_BAND + _BAND_PER_ENTRY * entries / self._size:
+                self._band_cost = np.inf
             if self._band_cost <= min(solves, _MOST_BAND_COST):
-                self._band = banded.Factors(self._rows, self._discount, below, above)
-        return self._band
+                self._direct = banded.Factors(self._rows, self._discount, below, above)
+        return self._direct
 
     def _matrix(self) -> Sparse:
         begin, end, columns, entries, _ = self._rows

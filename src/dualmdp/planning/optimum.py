@@ -7,6 +7,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Floats
 from dualmdp.core.mdp import MDP
+from dualmdp.planning import acyclic
 from dualmdp.planning.chain import UNDERFLOW, Chain
 from dualmdp.planning.greedy import PASSES, Greedy
 from dualmdp.planning.refinement import refine
@@ -49,6 +50,8 @@ def optimise(
     """
     if (worths := mdp.terminal_values) is not None:
         return optimise(mdp.paid_on_arrival(discount), discount, tolerance, guess).plus(worths)
+    if swept := optimise_acyclic(mdp, discount, tolerance):
+        return swept
     greedy = Greedy(mdp, discount)
     mdp = replace(mdp, ends=True) if greedy.sinks.any() else mdp  # This holds sinks at exactly 0.
     if guess is not None:
@@ -61,6 +64,15 @@ def optimise(
     errors, scale = refine(mdp, discount, greedy, chain, RELATIVE_TOLERANCE)
     per_state = tolerance or RELATIVE_TOLERANCE * scale
     return Optimum(greedy.value, greedy.choice, mdp.pairs, errors, per_state)
+
+
+def optimise_acyclic(mdp: MDP, discount: float, tolerance: float | None = None) -> Optimum | None:
+    """The optimum in one sweep, at any discount up to 1. None if a cycle has two states or more."""
+    swept = acyclic.sweep(mdp, discount)
+    if swept is None:
+        return None
+    allowed = tolerance or RELATIVE_TOLERANCE * swept.scale + UNDERFLOW
+    return Optimum(swept.value, swept.choice, mdp.pairs, swept.errors, allowed)
 
 
 def _iterate(

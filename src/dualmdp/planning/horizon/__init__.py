@@ -1,1 +1,1 @@
-"""The horizon criterion."""
+"""A fixed number of decisions: backward induction, and a model unrolled over its stages."""
