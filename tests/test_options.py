@@ -22,7 +22,12 @@ def evaluate(problem):
 
 
 def sweep(problem):
-    return lambda **options: dm.sweep(problem, discount=[0.5, 0.9], **options)
+    return lambda **options: dm.sweep(problem, **_swept_beside(options) | options)
+
+
+def _swept_beside(options):
+    """A list for the sweep, in a parameter that the options leave free."""
+    return {"horizon": [1, 2]} if "discount" in options else {"discount": [0.5, 0.9]}
 
 
 def learner(**options):

@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from dualmdp.api import figures
@@ -11,20 +11,17 @@ from dualmdp.api.log import Log
 from dualmdp.api.model import Model
 from dualmdp.api.result import Result
 from dualmdp.api.simulator import Simulator
-from dualmdp.core import checks
+from dualmdp.api.sweep_arguments import Swept, Variant, swept_in
 from dualmdp.core.errors import DualMDPError, InfeasibleError, InputError, show
-from dualmdp.core.objective import Objective
+from dualmdp.core.objective import Objective, objective_of
 from dualmdp.core.solution import Status
 from dualmdp.core.sweep_data import SweepData
 from dualmdp.driver.exact import Exact, WarmStart
-from dualmdp.driver.options import DECLARED
 from dualmdp.driver.session import Session
 from dualmdp.io import export
 from dualmdp.io.archive import FilePath
 from dualmdp.report.summary import sweep_summary
 
-_MOST_VALUES = 10_000
-_OPTIONS = {"discount", *DECLARED}
 _SHARED_SAMPLES = {"method": "uniform", "guarantee": None, "tolerance": None, "rtol": None}
 
 
@@ -79,15 +76,16 @@ class Sweep(SweepData):
 def sweep(problem: Any, **arguments: Any) -> Sweep:
     """Solve for each of several values of one parameter, and find where the policy changes.
 
-    Give that parameter as a list, a range or an array: `discount`, a limit in `constraints`, or an
-    argument of `problem` if that is a function. The other arguments go to `solve` or `learn`.
+    Give that parameter as a list, a range or an array: `discount`, `horizon`, a limit in
+    `constraints`, or an argument of `problem` if that is a function. The other arguments go to
+    `solve` or `learn`. A function with a parameter `horizon`, `average` or `final` gets that.
 
     Parameters
     ----------
     problem : Model, Simulator, Log, ready problem, or a function that builds one
         Solves start from the one before. Runs on a simulator share their seed, and a sweep over
-        discounts shares one set of samples, so it gives no certificates. A ready problem is
-        solved exactly.
+        discounts or horizons shares one set of samples, so it gives no certificates. A ready
+        problem is solved exactly, under its own criterion unless one is given.
 
     Returns
     -------
@@ -101,20 +99,30 @@ def sweep(problem: Any, **arguments: Any) -> Sweep:
     >>> found.changes
     (Change(state=1, before='wait', after='cut', between=(0.5, 0.9)),)
     """
-    parameter, values, variants = _variants(arguments, callable(problem))
-    if (
-        isinstance(problem, Simulator)
-        and parameter == "discount"
-        and not arguments.get("constraints")
-    ):
-        return _collect(parameter, values, _on_shared_samples(problem, values, arguments))
-    # A swept name such as "budget" or "seed" can only be meant for the user's function.
-    theirs = {parameter} - {"discount"} if _several(arguments.get(parameter)) else set()
-    return _collect(parameter, values, _one_by_one(problem, variants, _OPTIONS - theirs))
+    swept = swept_in(arguments, problem)
+    if not _shares_samples(problem, swept):
+        return _collect(swept, _one_by_one(problem, swept.variants))
+    objectives = [objective_of(variant.options) for variant in swept.variants]
+    # The run that looks furthest ahead finds every state that the others need. A total may be
+    # refused after the sampling, which would lose the samples, so it comes last.
+    reach = [(not each.total, each.horizon, each.discount) for each in objectives]
+    sampled = reach.index(max(reach))
+    return _collect(swept, _on_shared_samples(problem, swept, objectives, sampled), sampled)
 
 
-def _collect(parameter: str, values: tuple[Any, ...], runs: Iterator[Result | None]) -> Sweep:
-    """A sweep of the results that `runs` gives, also if an error or Ctrl-C stops it."""
+def _shares_samples(problem: Any, swept: Swept) -> bool:
+    if not isinstance(problem, Simulator) or swept.variants[0].options.get("constraints"):
+        return False
+    # Outcomes that take time are weighted by the discount as they are counted.
+    return swept.parameter == "horizon" or getattr(problem, "duration", None) is None
+
+
+def _collect(swept: Swept, runs: Iterator[Result | None], first_run: int = 0) -> Sweep:
+    """A sweep of the results that `runs` gives, also if an error or Ctrl-C stops it.
+
+    `first_run` is the position of the value at which samples are taken first.
+    """
+    parameter, values = swept.parameter, swept.values
     results: list[Result | None] = []
     try:
         for result in runs:
@@ -125,11 +133,7 @@ def _collect(parameter: str, values: tuple[Any, ...], runs: Iterator[Result | No
     except DualMDPError as error:
         reached, not_run = list(values[: len(results)]), list(values[len(results) :])
         if broken := error.result:
-            # Samples that all discounts share are taken at the largest, wherever it is listed.
-            place = (
-                list(map(float, not_run)).index(broken.discount) if parameter == "discount" else 0
-            )
-            reached.append(not_run.pop(place))
+            reached.append(not_run.pop(0 if results else first_run))
             results.append(broken)
         if results:
             error.result = Sweep(parameter, tuple(reached), tuple(results), tuple(not_run))
@@ -137,23 +141,18 @@ def _collect(parameter: str, values: tuple[Any, ...], runs: Iterator[Result | No
     return Sweep(parameter, values[: len(results)], tuple(results), values[len(results) :])
 
 
-def _one_by_one(
-    problem: Any, variants: list[dict[str, Any]], option_names: set[str]
-) -> Iterator[Result | None]:
+def _one_by_one(problem: Any, variants: list[Variant]) -> Iterator[Result | None]:
     """A solve or a run for each variant of the arguments, up to one that is interrupted."""
     warm, seed = WarmStart(), None
     for variant in variants:
-        options = {name: variant.pop(name) for name in variant.keys() & option_names}
-        _refuse_checkpoint(options)
-        built = _build(problem, variant)
-        if "discount" not in options and not hasattr(built, "discount"):
-            raise InputError("give discount, such as discount=0.95")
-        options.setdefault("discount", getattr(built, "discount", None))
+        _refuse_checkpoint(variant.options)
+        built = _build(problem, variant.parameters)
+        options = variant.options_for(built)
         if not isinstance(built, Simulator | Log):
             yield _solve(getattr(built, "model", built), options, warm)
             continue
         if options.get("seed") is None:
-            options["seed"] = seed
+            options = options | {"seed": seed}
         result = learn(built, **options)
         seed = result.seed
         yield result
@@ -169,65 +168,27 @@ def _solve(model: Model, arguments: dict[str, Any], warm: WarmStart) -> Result |
 
 
 def _on_shared_samples(
-    simulator: Simulator, values: tuple[Any, ...], arguments: dict[str, Any]
+    simulator: Simulator, swept: Swept, objectives: list[Objective], sampled: int
 ) -> Iterator[Result]:
-    """A result for each discount from one set of samples, spread evenly so as to suit them all."""
-    _refuse_checkpoint(arguments)
-    for name in sorted(arguments.keys() & {*_SHARED_SAMPLES, "confidence"}):
-        if name == "confidence" or arguments[name] != _SHARED_SAMPLES[name]:
+    """A result for each objective from one set of samples, spread evenly so as to suit them all."""
+    options = swept.variants[sampled].options
+    _refuse_checkpoint(options)
+    for name in sorted(options.keys() & {*_SHARED_SAMPLES, "confidence"}):
+        if name == "confidence" or options[name] != _SHARED_SAMPLES[name]:
             raise InputError(
-                f"{name} does not apply to a sweep over discounts, which spreads one set of "
-                f"samples evenly and gives no certificate; leave out {name}"
+                f"{name} does not apply to a sweep over {swept.parameter}s, which spreads one set "
+                f"of samples evenly and gives no certificate; leave out {name}"
             )
-    discounts = list(map(float, values))
-    for discount in discounts:
-        simulator.goal(Objective(discount))  # A model's simulator may be refused at some.
-    session = Session(simulator, arguments | _SHARED_SAMPLES | {"discount": max(discounts)})
-    yield from map(Result.of, session.at_discounts(discounts, session.sample(Result.of)))
+    for objective in objectives:
+        simulator.goal(objective)  # A model's simulator may be refused at some.
+    session = Session(simulator, options | _SHARED_SAMPLES)
+    whole = session.sample(Result.of)
+    yield from map(Result.of, session.at_discounts([each.discount for each in objectives], whole))
 
 
 def _refuse_checkpoint(arguments: dict[str, Any]) -> None:
     if arguments.get("checkpoint") is not None:
         raise InputError("checkpoint holds one run, and a sweep is several; leave it out")
-
-
-def _variants(
-    arguments: dict[str, Any], built: bool
-) -> tuple[str, tuple[Any, ...], list[dict[str, Any]]]:
-    """The swept parameter, its values, and the arguments for each."""
-    limits = arguments.get("constraints")
-    limits = limits if isinstance(limits, Mapping) else {}
-    if strangers := () if built else sorted(arguments.keys() - _OPTIONS):
-        raise InputError(
-            f"{strangers[0]} is no option of sweep, and the problem is no function to take it"
-        )
-    fixed = {"start", "reward_range"} if built else _OPTIONS - {"discount"}
-    own = {name: value for name, value in arguments.items() if name not in fixed}
-    swept = [
-        (name, name in limits, value)
-        for name, value in (*own.items(), *limits.items())
-        if _several(value)
-    ]
-    if len(swept) != 1:
-        found = " and ".join(name for name, _, _ in swept) or "none"
-        raise InputError(
-            f"give exactly one parameter as a list, such as discount=[0.9, 0.99]; found {found}"
-        )
-    name, is_limit, given = swept[0]
-    if not 0 < len(given[: _MOST_VALUES + 1]) <= _MOST_VALUES:
-        raise InputError(f"{name} must have from 1 to {_MOST_VALUES:,} values")
-    values = tuple(given.tolist() if hasattr(given, "tolist") else given)
-    for value in values:  # A slip in the last value must not wait for the runs before it.
-        if is_limit:
-            checks.constraints("constraints", {name: value})
-        elif name == "discount":
-            checks.discount(value)
-    changed = [{"constraints": {**limits, name: v}} if is_limit else {name: v} for v in values]
-    return name, values, [arguments | change for change in changed]
-
-
-def _several(value: Any) -> bool:
-    return isinstance(value, list | range) or getattr(value, "ndim", None) == 1
 
 
 def _build(problem: Any, arguments: dict[str, Any]) -> Any:
