@@ -12,9 +12,13 @@ from typing import IO, Any, TypeVar
 import numpy as np
 
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.goal import Goal
 from dualmdp.core.snapshot import Snapshot
+from dualmdp.core.units import Units
 
-VERSION = 1
+VERSION = 2
+"""The newest format. It added the criteria other than a plain discount, and durations."""
+
 _OPENED_BY = {
     "result": "dualmdp.load",
     "checkpoint": "running the same learn(..., checkpoint=) again",
@@ -96,7 +100,13 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
             draft.unlink()
 
 
-def write(path: FilePath, kind: str, state: Snapshot) -> None:
+def version_for(goal: Goal | Units) -> int:
+    """The oldest format that can say it, so that an older dualmdp opens all that it understands."""
+    units = Units.of(goal) if isinstance(goal, Goal) else goal
+    return 2 if units.suffix or units.duration else 1
+
+
+def write(path: FilePath, kind: str, state: Snapshot, version: int = 1) -> None:
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
 
         def store_array(value: np.ndarray[Any, Any] | np.generic) -> Any:
@@ -107,7 +117,7 @@ def write(path: FilePath, kind: str, state: Snapshot) -> None:
                 np.lib.format.write_array(member, value, allow_pickle=False)
             return {"array": name}
 
-        document = {"format": f"dualmdp {kind}", "version": VERSION, "state": state}
+        document = {"format": f"dualmdp {kind}", "version": version, "state": state}
         archive.writestr("dualmdp.json", json.dumps(document, default=store_array))
 
 

@@ -42,7 +42,7 @@ def save(found: ResultData, path: archive.FilePath) -> None:
         "coverage": coverage
         and vars(coverage) | {"collect_next": label_codes.encode(coverage.collect_next)},
     }
-    archive.write(path, "result", state)
+    archive.write(path, "result", state, archive.version_for(found.units))
 
 
 def load(kind: type[Kind], path: archive.FilePath) -> Kind:

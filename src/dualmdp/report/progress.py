@@ -11,8 +11,11 @@ Update = Callable[[int, int, float | None], None]
 
 
 @contextmanager
-def progress_bar(wanted: bool | None) -> Iterator[Update]:
-    """A bar on standard error: always, never or, for None, if that is a terminal."""
+def progress_bar(wanted: bool | None, suffix: str = "") -> Iterator[Update]:
+    """A bar on standard error: always, never or, for None, if that is a terminal.
+
+    `suffix` follows the regret, as `Units.suffix` words it.
+    """
     if not (sys.stderr and sys.stderr.isatty() if wanted is None else wanted):
         yield lambda calls, budget, regret: None
         return
@@ -22,7 +25,9 @@ def progress_bar(wanted: bool | None) -> Iterator[Update]:
     console = Console(stderr=True)
     with progress.Progress(
         progress.BarColumn(),
-        progress.TextColumn("{task.completed:,} of at most {task.total:,} calls{task.description}"),
+        progress.TextColumn(
+            "{task.completed:,} of at most {task.total:,} calls{task.description}", markup=False
+        ),
         progress.TimeElapsedColumn(),
         console=console,
         transient=console.is_terminal,
@@ -31,7 +36,7 @@ def progress_bar(wanted: bool | None) -> Iterator[Update]:
         task = bar.add_task("", total=0, visible=False)
 
         def update(calls: int, budget: int, regret: float | None) -> None:
-            bound = "" if regret is None else f", regret at most {rounded_up(regret)}"
+            bound = "" if regret is None else f", regret at most {rounded_up(regret)}{suffix}"
             bar.update(task, completed=calls, total=budget, description=bound, visible=True)
 
         yield update
