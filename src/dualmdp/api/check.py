@@ -12,10 +12,10 @@ from dualmdp.sampling.trial import Diagnosis, trial
 def check(simulator: Simulator) -> Diagnosis:
     """Try a simulator for a few seconds at most, and name what is wrong with it.
 
-    It finds a step that raises, returns the wrong shape, NaN, an unknown state or a reward out of
-    range, or ignores `rng`, and one that `learn` refuses: for a fixed seed, hidden state, a changed
-    state or action, or one draw for a whole batch. Problems are also issued as a warning, so that
-    a script cannot miss them.
+    It finds a step that raises, returns the wrong shape, NaN, an unknown state or a reward or
+    duration out of range, or ignores `rng`, and one that `learn` refuses: for a fixed seed, hidden
+    state, a changed state or action, or one draw for a whole batch. Problems are also issued as a
+    warning, so that a script cannot miss them.
 
     Examples
     --------

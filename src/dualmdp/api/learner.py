@@ -72,6 +72,7 @@ class Learner:
         value_range: tuple[float, float] | None = None,
         longest_run: int | None = None,
         side_cost_ranges: dict[str, tuple[float, float]] | None = None,
+        duration: str | None = None,
         can_end: bool = True,
         max_states: int = 100_000,
         constraints: dict[str, float] | None = None,
@@ -88,7 +89,12 @@ class Learner:
         rules = {"states": states, "actions": actions, "start": start, "terminal": terminal}
         # Its step is never called. It checks the labels, and reads outcomes as it would a step's.
         self._simulator = Simulator(
-            print, minimize=minimize, can_end=can_end, max_states=max_states, **rules
+            print,
+            minimize=minimize,
+            can_end=can_end,
+            max_states=max_states,
+            duration=duration,
+            **rules,
         )
         self._online = Online(self._simulator, options_for(Kind.LEARNER, self._simulator, locals()))
         self._max_states = max_states

@@ -1,6 +1,6 @@
 """A problem whose probabilities are known."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,13 +10,14 @@ import numpy as np
 from dualmdp.api.simulator import Simulator
 from dualmdp.core import checks
 from dualmdp.core.arrays import Floats, Ints, Sparse
+from dualmdp.core.durations import duration_name
 from dualmdp.core.errors import InputError
 from dualmdp.core.goal import Goal, signed_range
 from dualmdp.core.known_model import TransitionRows, tabulate
 from dualmdp.core.labels import terminal_worths
 from dualmdp.core.objective import Objective
 from dualmdp.core.space import Space
-from dualmdp.driver.side_names import header_of
+from dualmdp.driver.side_names import header_of, spellings
 from dualmdp.driver.terminal_rewards import left_out_notes, refuse_if_policy_changes
 from dualmdp.io import arrays, export, pairs
 from dualmdp.io.archive import FilePath
@@ -28,8 +29,8 @@ from dualmdp.sampling.state_rules import StateRules
 class Model:
     """A decision problem with known probabilities. Make one with a ``from_`` method.
 
-    Each takes `start` and `terminal` as `Simulator` does. Probabilities that sum to within 1e-4
-    of 1 are renormalised, and any others are refused.
+    Each takes `start`, `terminal` and `duration` as `Simulator` does. Probabilities that sum to
+    within 1e-4 of 1 are renormalised, and any others are refused.
 
     Examples
     --------
@@ -39,9 +40,16 @@ class Model:
     """
 
     def __init__(
-        self, rows: TransitionRows, minimize: bool, start: Any = None, terminal: Any = None
+        self,
+        rows: TransitionRows,
+        minimize: bool,
+        start: Any = None,
+        terminal: Any = None,
+        duration: str | None = None,
     ) -> None:
-        rows = replace(rows, worths=rows.worths | terminal_worths(terminal))
+        self.duration = rows.duration or _duration_among(rows.side, duration_name(duration))
+        worths = rows.worths | terminal_worths(terminal)
+        rows = replace(rows, worths=worths, duration=self.duration)
         self.known = tabulate(rows, minimize, terminal)
         self.worths = {state: worth for state, worth in rows.worths.items() if worth}
         self.notes = rows.notes + left_out_notes(self.known, minimize)
@@ -63,6 +71,7 @@ class Model:
         actions: Any = None,
         start: Any = None,
         terminal: Any = None,
+        duration: str | None = None,
     ) -> "Model":
         """A model from a three-way array, or from a matrix for each action.
 
@@ -83,7 +92,7 @@ class Model:
         """
         numbers, name = _objective(rewards, costs)
         rows = arrays.rows_of_arrays(P, numbers, name, side_costs, axes, states, actions)
-        return cls(rows, name == "costs", start, terminal)
+        return cls(rows, name == "costs", start, terminal, duration)
 
     @classmethod
     def from_pairs(
@@ -100,6 +109,7 @@ class Model:
         actions: Any = None,
         start: Any = None,
         terminal: Any = None,
+        duration: str | None = None,
     ) -> "Model":
         """A model from one row for each feasible pair, in any order.
 
@@ -120,7 +130,7 @@ class Model:
         rows = pairs.rows_of_pairs(
             state_index, action_index, P, numbers, name, side_costs, done, states, actions
         )
-        return cls(rows, name == "costs", start, terminal)
+        return cls(rows, name == "costs", start, terminal, duration)
 
     @classmethod
     def from_outcomes(
@@ -132,6 +142,7 @@ class Model:
         start: Any = None,
         terminal: Any = None,
         minimize: bool = False,
+        duration: str | None = None,
     ) -> "Model":
         """A model from a function that lists what can follow a state and an action.
 
@@ -141,8 +152,9 @@ class Model:
         if states is None:
             raise InputError("states is None; a model needs them listed")
         space = StateRules(states, actions, terminal, start).space()
-        rows = rows_of_outcomes(outcomes, space, terminal_worths(terminal))
-        return cls(rows, checks.flag("minimize", minimize), start, _without_actions(space) or None)
+        rows = rows_of_outcomes(outcomes, space, terminal_worths(terminal), duration_name(duration))
+        ends = _without_actions(space) or None
+        return cls(rows, checks.flag("minimize", minimize), start, ends, duration)
 
     @property
     def states(self) -> Sequence[Hashable]:
@@ -162,7 +174,10 @@ class Model:
         return pairs.pairs_of(self.known, self.minimize, self.worths)
 
     def to_csv(self, path: FilePath) -> None:
-        """Write the table that `read_model` reads. It does not hold `start`."""
+        """Write the table that `read_model` reads. It holds neither `start` nor `duration`.
+
+        The durations are a column like any other side cost, which `read_model` is told to use.
+        """
         export.write_csv(self._columns(), path)
 
     def to_frame(self) -> Any:
@@ -187,8 +202,14 @@ class Model:
 
     def goal(self, objective: Objective) -> Goal:
         """For the verbs. Refuses terminal rewards that would change the policy."""
-        ends = self.known.mdp.ends
-        goal = Goal(objective, self.start, self.minimize, can_end=ends, worths=self.worths)
+        goal = Goal(
+            objective,
+            self.start,
+            self.minimize,
+            can_end=self.known.mdp.ends,
+            worths=self.worths,
+            duration=self.duration,
+        )
         refuse_if_policy_changes(self.known, goal)
         return goal
 
@@ -207,6 +228,7 @@ class _ModelSimulator(Simulator):
             reward_range=signed_range(extremes, model.minimize),
             side_cost_ranges={name: (x.min(), x.max()) for name, x in outcomes.side.items()},
             can_end=model.known.mdp.ends,
+            duration=model.duration,
         )
         header = partial(header_of, outcomes.side, model.faulty, "model")
         self._make_source = partial(ModelSource, sampler, header_of=header)
@@ -214,6 +236,18 @@ class _ModelSimulator(Simulator):
 
     def goal(self, objective: Objective) -> Goal:
         return replace(super().goal(objective), worths=self._model.goal(objective).worths)
+
+
+def _duration_among(side: Collection[str], duration: str | None) -> str | None:
+    """The model's own spelling of the side cost that `duration` names."""
+    if duration is None:
+        return None
+    if not spellings(duration, side):
+        raise InputError(
+            f"duration is {duration!r}, and the model has no such side cost; it has "
+            f"{', '.join(map(repr, side)) or 'none'}. Give side_costs={{{duration!r}: array}}"
+        )
+    return header_of(side, {}, "model", duration)
 
 
 def _without_actions(space: Space) -> list[Hashable]:

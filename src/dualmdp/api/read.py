@@ -16,6 +16,7 @@ def read_model(
     terminal: Any = None,
     dead_ends: str = "refuse",
     start: Any = None,
+    duration: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
 ) -> Model:
@@ -35,13 +36,15 @@ def read_model(
     dead_ends : {"refuse", "terminal"}
         What to make of other states that are reached but have no rows.
     start : state or mapping, optional
+    duration : str, optional
+        The column that says how long each transition takes. It is a side cost too.
     decimal : {".", ","}, optional
         Needed only where the numbers leave it open.
     sheet : str, optional
         Needed only where several sheets of a workbook hold a table.
     """
     checks.one_of("dead_ends", dead_ends, ("refuse", "terminal"))
-    with opened(source, columns, headers.MODEL, sheet) as table:
+    with opened(source, columns, headers.MODEL, sheet, duration) as table:
         rows, ends = model_table.read(table, terminal, dead_ends == "terminal", decimal)
         return Model(rows, table.layout.number == "cost", start, ends or None)
 

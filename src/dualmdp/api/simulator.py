@@ -7,6 +7,7 @@ from typing import Any
 
 from dualmdp.core import checks
 from dualmdp.core.console import printable
+from dualmdp.core.durations import counted_costs, duration_name
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import Goal, signed_range
 from dualmdp.core.objective import Objective
@@ -45,6 +46,14 @@ class Simulator:
     side_cost_ranges : mapping, optional
         The same for each side cost that is to be constrained. `step` returns side costs as a
         fourth item, such as ``{"fuel": 2.0}``.
+    duration : str, optional
+        The side cost that says how long the step takes, which every outcome must give. The reward
+        is paid at the step's start, and what follows is discounted by ``discount ** duration``.
+        An average is per unit of this time. A certificate needs its range in `side_cost_ranges`.
+    value_range : (float, float), optional
+        The least and the most that any state can be worth, under any policy.
+    longest_run : int, optional
+        No run has more steps. A certificate for ``discount=1`` may need this or `value_range`.
     can_end : bool
         False promises that no outcome, however rare, ends the run. Certificates then need not
         allow for one, which saves calls. It goes without saying if there is no `terminal` and
@@ -72,6 +81,9 @@ class Simulator:
         minimize: bool = False,
         reward_range: tuple[float, float] | None = None,
         side_cost_ranges: dict[str, tuple[float, float]] | None = None,
+        duration: str | None = None,
+        value_range: tuple[float, float] | None = None,
+        longest_run: int | None = None,
         can_end: bool = True,
         max_states: int = 100_000,
     ) -> None:
@@ -80,6 +92,9 @@ class Simulator:
         self.minimize = checks.flag("minimize", minimize)
         self.reward_range = checks.ends("reward_range", reward_range)
         self.side_cost_ranges = checks.side_cost_ranges("side_cost_ranges", side_cost_ranges)
+        self.duration = duration_name(duration)
+        self.value_range = checks.ends("value_range", value_range)
+        self.longest_run = None if longest_run is None else checks.whole("longest_run", longest_run)
         self.can_end = checks.flag("can_end", can_end)
         if terminal is not None and not can_end:
             raise InputError("can_end=False contradicts terminal; leave one of them out")
@@ -142,13 +157,17 @@ class Simulator:
             and (self.state_rules.has_terminal or may_return_done(self._called)),
             discovering=self.state_rules.discovering,
             worths=self.state_rules.worths,
+            duration=self.duration,
+            duration_range=self.side_cost_ranges.get(self.duration) if self.duration else None,
+            value_range=self.value_range and signed_range(self.value_range, self.minimize),
+            longest_run=self.longest_run,
         )
 
     def source(self, goal: Goal, noise: Callable[[int], Noise]) -> Source:
         """For the verbs: a source for one run. `noise` takes the number of pairs."""
         space = self.state_rules.space(goal.start)
         source = self._make_source(space, noise(space.pairs), self.minimize)
-        source.watch(tuple(each.name for each in goal.limits))
+        source.watch(counted_costs(goal), goal.duration)
         if not goal.discovering:
             source.with_worth = [space.state_index[state] for state in self.state_rules.worths]
         return source

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Bools, Floats, Ints, by_group, offsets, owners, sparse
 from dualmdp.core.checks import LARGEST_REWARD, PROBABILITY_SLACK
+from dualmdp.core.durations import VALID
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import describe_pair, terminal_test
 from dualmdp.core.mdp import END, MDP, Outcomes
@@ -40,6 +41,8 @@ class TransitionRows:
         From a terminal state to the worth that was given for it, in the sign of `number`.
     advice : callable, optional
         Says what may be the cause, when probabilities do not sum to 1.
+    duration : str, optional
+        The side cost that says how long a step takes.
     """
 
     states: Sequence[Hashable]
@@ -58,6 +61,7 @@ class TransitionRows:
     notes: tuple[str, ...] = ()
     worths: dict[Hashable, float] = field(default_factory=dict)
     advice: Callable[[], str] | None = None
+    duration: str | None = None
 
     def describe(self, row: int) -> str:
         return describe_pair(self.states[self.state[row]], self.actions[self.action[row]])
@@ -131,6 +135,8 @@ def tabulate(rows: TransitionRows, minimize: bool, terminal: Any) -> KnownModel:
         raise InputError("the model has more than 2,147,483,647 transitions, which is the limit")
     probability = _probabilities(rows, minimize)
     _check_numbers(rows, "cost" if minimize else "reward")
+    if rows.duration is not None:
+        _check_durations(rows, rows.side[rows.duration])
     for name, costs in rows.side.items():
         _check_numbers(replace(rows, number=costs), f"side cost {name!r}")
     reward = -rows.number if minimize else rows.number.copy()
@@ -259,6 +265,19 @@ def _probabilities(rows: TransitionRows, minimize: bool) -> Floats:
         raise InputError(". ".join(filter(None, [fault, *advice])))
     divisors = total.repeat(np.diff(rows.first))
     return np.divide(rows.probability, divisors, out=divisors)
+
+
+def _check_durations(rows: TransitionRows, durations: Floats) -> None:
+    sound = (durations >= 0) & (durations < LARGEST_REWARD)
+    if rows.by_outcome:
+        sound |= rows.probability == 0
+    if not sound.all():
+        position = int(sound.argmin())
+        where = rows.describe_outcome(position) if rows.by_outcome else rows.describe(position)
+        raise InputError(
+            f"the duration {rows.duration!r} of {where} is {durations[position]}; "
+            f"it must be {VALID}"
+        )
 
 
 def _check_numbers(rows: TransitionRows, name: str) -> None:

@@ -38,8 +38,8 @@ class Transitions:
     ----------
     payoffs : (1 + side costs, outcomes) array
         The reward, and then each side cost as a negative reward, so that all are to be maximised.
-        The side costs that have limits come first, in the goal's order. Any other is NaN where it
-        was no number.
+        The side costs that have limits come first, in the goal's order, and then the duration.
+        Any other is NaN where it was no number.
     side_names : tuple of str
     weight : (outcomes,) array or None
         How many outcomes each stands for, if not one. `payoffs` then has their means.
@@ -63,6 +63,10 @@ class Transitions:
     @property
     def reward(self) -> Floats:
         return np.asarray(self.payoffs[0])
+
+    def side_cost(self, name: str) -> Floats:
+        """One side cost of each outcome, as a cost."""
+        return np.asarray(0.0 - self.payoffs[1 + self.side_names.index(name)])
 
 
 class Schedule(Protocol):

@@ -47,7 +47,8 @@ class Online:
         )
         self._simulator, self.noise = simulator, source.noise
         self._evidence = LateSamples(counts_for(options, source.space, self.noise))
-        given = None if policy is None else GivenPolicy(policy, source.space)
+        stages = options.goal.objective.horizon
+        given = None if policy is None else GivenPolicy(policy, source.space, stages=stages)
         method = compose(options, self.noise, self._evidence, given, Optimal())
         self.run = Run(options, source.space, method)
         self.pending: dict[int, tuple[int, int]] = {}
@@ -166,7 +167,7 @@ class Online:
         goal, index, block = self._goal, None, None
         # The source reads any outcome, but slowly, so the usual one is read here.
         usual = done is False and side_costs is None and isinstance(reward, (float, int))
-        if usual and not goal.limits and abs(reward) < LARGEST_REWARD:
+        if usual and not self._source.limited and abs(reward) < LARGEST_REWARD:
             try:
                 index = self._state_index.get(next_state)
             except TypeError:  # It cannot be a state, which the source will say.

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dualmdp.core.durations import stray_duration
 from dualmdp.core.errors import UnsoundError
 from dualmdp.core.goal import Goal
 from dualmdp.core.mdp import END
@@ -27,6 +28,8 @@ def check_promises(block: Transitions, options: Options, space: Space) -> None:
                 f"{limit.high:g}); keeping to the limit rests on that range, so widen it in "
                 "side_cost_ranges",
             )
+    if duration := stray_duration(goal, block):
+        raise broken(duration[0], f"{origin} {duration[1]}")
     if not goal.can_end and block.next_state.min(initial=0) == END:
         raise broken(int(block.next_state.argmin()), f"{origin} done=True; leave out can_end=False")
     if options.guarantee == "rigorous" and (stray := _stray(block, 0, goal)):

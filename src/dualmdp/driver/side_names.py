@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from typing import TypeVar
 
+from dualmdp.core.durations import counted_costs
 from dualmdp.core.errors import InputError
 from dualmdp.core.goal import Goal
 from dualmdp.io.headers import name_key
@@ -13,8 +14,8 @@ Column = TypeVar("Column")
 def limited_first(
     side: dict[str, Column], faulty: dict[str, str], goal: Goal, holder: str
 ) -> dict[str, Column]:
-    """The side costs with limits, under the user's names and in their order, then the others."""
-    headers = {each.name: header_of(side, faulty, holder, each.name) for each in goal.limits}
+    """The side costs with limits, under the user's names, then the duration and the others."""
+    headers = {name: header_of(side, faulty, holder, name) for name in counted_costs(goal)}
     headers |= {header: header for header in side if header not in headers.values()}
     return {name: side[header] for name, header in headers.items()}
 

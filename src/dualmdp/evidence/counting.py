@@ -18,6 +18,7 @@ def count(
     pairs: Ints,
     next_states: Ints,
     payoffs: Floats,
+    discounts: Floats,
     interleaved: bool,
     sizes: Ints,
     group_sizes: Ints,
@@ -25,10 +26,12 @@ def count(
     last_entry: Ints,
     entries: Ints,
     visits: Ints,
+    weights: Floats,
     used: int,
     entry_of_state: Ints,
 ) -> int:
-    groups = visits.shape[1]
+    """`weights` sums the outcomes' `discounts` as `visits` counts them, unless there are none."""
+    groups, weighted = visits.shape[1], len(discounts) > 0
     current, shift = -1, 0
     for i in range(len(pairs)):
         pair, state = pairs[i], next_states[i]
@@ -50,6 +53,8 @@ def count(
             entry = last_entry[pair]
             while entry >= 0:
                 _merge_groups(visits[entry])
+                if weighted:
+                    _merge_groups(weights[entry])
                 entry = entries[entry, PREVIOUS]
         group = draw & (groups - 1) if interleaved else draw >> shift
         for k in range(len(payoffs)):
@@ -75,6 +80,8 @@ def count(
             entries[entry, PREVIOUS] = last_entry[pair]
             last_entry[pair] = entry_of_state[state] = entry
         visits[entry, group] += 1
+        if weighted:
+            weights[entry, group] += discounts[i]
     return used
 
 
@@ -119,7 +126,7 @@ def deviate(
     starts: Ints,
     columns: Ints,
     order: Ints,
-    visits: Ints,
+    visits: Ints | Floats,
     group_sizes: Ints,
     records: Floats,
     future: Floats,

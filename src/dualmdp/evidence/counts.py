@@ -1,13 +1,15 @@
 """All that is kept of the samples: counts of successors and sums of payoffs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, offsets, sparse, with_room
+from dualmdp.core.durations import counted_costs
 from dualmdp.core.errors import InputError
+from dualmdp.core.goal import Goal
 from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Transitions
@@ -20,6 +22,9 @@ _ENTRY_BYTES, _PAIR_BYTES = (140, 8), (400, 36)
 
 They include the copy that growing an array makes.
 """
+
+_WEIGHT_BYTES = 16
+"""The same for each group's sum of weights: a float, and its copy."""
 
 _UNCHECKED_BYTES = 1 << 26
 _RECHECK_GROWTH = 1.05
@@ -54,10 +59,17 @@ class PayoffSums:
     def highest(self) -> Floats:
         return self.records[:, HIGHEST]
 
+    def negated(self) -> "PayoffSums":
+        records = 0.0 - self.records
+        records[:, SQUARES] = self.records[:, SQUARES]
+        records[:, [LOWEST, HIGHEST]] = records[:, [HIGHEST, LOWEST]]
+        return PayoffSums(records, self.sizes)
+
     def plus(self, others: list[tuple[float, "PayoffSums"]]) -> "PayoffSums":
         """With multiples of others added. Sums are exact, and extremes and squares are bounds."""
         records = self.records.copy()
-        for weight, other in others:
+        for signed, given in others:
+            weight, other = abs(signed), given.negated() if signed < 0 else given
             root = np.sqrt(records[:, SQUARES]) + weight * np.sqrt(other.records[:, SQUARES])
             records += weight * other.records
             records[:, SQUARES] = root**2
@@ -68,39 +80,56 @@ class PayoffSums:
 class Successors:
     """Where each pair's outcomes led.
 
+    An outcome has the weight 1, or α^τ where the discount α goes by its duration τ.
+
     Attributes
     ----------
     transitions : (pairs, states) sparse array
-        Relative frequencies.
+        The mean weight that goes to each next state.
+    frequencies : (pairs, states) sparse array
+        The same with all weights 1. Its entries are in the same places.
     sizes, endings : (pairs,) arrays
         How many outcomes there are, and how many of them ended the run.
     entry : array
         For each stored number of `transitions`, its row in `visits`.
     visits, group_sizes : (entries, groups) and (pairs, groups) arrays
+        Sums of weights, and numbers of outcomes.
+    weight_extremes : two (pairs,) arrays, or None
+        Each pair's least and greatest α^τ so far, and 1 if it has no outcome.
     """
 
     space: Space
     transitions: Sparse
+    frequencies: Sparse
     sizes: Ints
     endings: Ints
     entry: Ints
-    visits: Ints
+    visits: Ints | Floats
     group_sizes: Ints
+    weight_extremes: tuple[Floats, Floats] | None = None
 
     @property
     def groups(self) -> int:
         return int(self.visits.shape[1])
 
     def deviations(self, payoff: PayoffSums, future: Floats, spare: int) -> Floats:
-        """Each group's part in the error of each pair's mean of ``payoff + future[next state]``.
+        """Each group's part in the error of each pair's mean return.
 
-        The result has a column for each group, and `spare` more for the caller. The squares of a
-        row sum to the variance of the pair's mean, and the products of two to their covariance.
+        An outcome's return is ``payoff + weight * future[next state]``. The result has a column
+        for each group, and `spare` more for the caller. The squares of a row sum to the variance
+        of the pair's mean, and the products of two to their covariance.
         """
         deviations = np.empty((len(self.sizes), self.groups + spare))
         rows = self.transitions.indptr, self.transitions.indices, self.entry
         counting.deviate(*rows, self.visits, self.group_sizes, payoff.records, future, deviations)
         return deviations
+
+
+class Timing(NamedTuple):
+    """Which counted payoff is the duration, and the discount that goes by it. 1 is none."""
+
+    payoff: int
+    discount: float
 
 
 class Counts:
@@ -114,23 +143,43 @@ class Counts:
         If true, draw ``k`` joins group ``k % groups``, as replicates need. Otherwise the groups
         are equal stretches of one sequence, and they merge in twos when the count doubles.
     payoffs : int
-        How many of an outcome's payoffs are counted: the reward, and the side costs with limits.
+        How many of an outcome's payoffs are counted: the reward, the side costs with limits, and
+        the duration.
+    timing : Timing, optional
     """
 
-    def __init__(self, space: Space, groups: int, interleaved: bool, payoffs: int = 1) -> None:
+    def __init__(
+        self,
+        space: Space,
+        groups: int,
+        interleaved: bool,
+        payoffs: int = 1,
+        timing: Timing | None = None,
+    ) -> None:
         self.space = space
         self.groups = groups
         self.interleaved = interleaved
         self.payoffs = payoffs
+        self.timing = timing
+        self.weighted = timing is not None and timing.discount < 1
         self._sizes = np.zeros(0, np.int64)
         self._group_sizes = np.zeros((0, groups), np.uint32)
         self._records = np.zeros((0, payoffs, SUMS + groups))
         self._last_entry = np.zeros(0, np.int32)
         self._entries = np.zeros((0, 3), np.int32)
         self._visits = np.zeros((0, groups), np.uint32)
+        self._weights = np.zeros((0, groups))
         self._used = 0
         self._entry_of_state = np.zeros(0, np.int32)
         self._affordable = _UNCHECKED_BYTES
+
+    @classmethod
+    def for_goal(cls, goal: Goal, space: Space, groups: int, interleaved: bool) -> "Counts":
+        """Empty counts of all that an estimate for this goal needs."""
+        names, timing = counted_costs(goal), None
+        if goal.duration is not None:
+            timing = Timing(1 + names.index(goal.duration), goal.objective.discount)
+        return cls(space, groups, interleaved, 1 + len(names), timing)
 
     @property
     def sizes(self) -> Ints:
@@ -142,10 +191,13 @@ class Counts:
         self._cover_space()
         self._entries = with_room(self._entries, self._used + len(block))
         self._visits = with_room(self._visits, self._used + len(block))
+        if self.weighted:
+            self._weights = with_room(self._weights, self._used + len(block))
         self._used = counting.count(
             block.pair,
             block.next_state,
             np.ascontiguousarray(block.payoffs[: self.payoffs]),
+            self.weights_of(block) if self.weighted else np.zeros(0),
             self.interleaved,
             self._sizes,
             self._group_sizes,
@@ -153,10 +205,16 @@ class Counts:
             self._last_entry,
             self._entries,
             self._visits,
+            self._weights,
             self._used,
             self._entry_of_state,
         )
         self._check_memory()
+
+    def weights_of(self, block: Transitions) -> Floats:
+        """The discount α^τ of each outcome."""
+        assert self.timing
+        return np.asarray(np.power(self.timing.discount, -block.payoffs[self.timing.payoff]))
 
     def successors(self) -> Successors:
         sizes, used = self.sizes.copy(), self._used
@@ -167,35 +225,61 @@ class Counts:
             self._entries, self._visits, sizes, starts.copy(), entry, columns, probability, endings
         )
         matrix = sparse(starts, columns, probability, len(self.space.states))
-        return Successors(
-            self.space, matrix, sizes, endings, entry, self._visits, self._group_sizes
+        counted = Successors(
+            self.space, matrix, matrix, sizes, endings, entry, self._visits, self._group_sizes
+        )
+        if not (self.timing and self.weighted):
+            return counted
+        means = self._weights[:used].sum(axis=1)[entry] / sizes.repeat(np.diff(starts))
+        discount, duration = self.timing.discount, self.duration()
+        return replace(
+            counted,
+            transitions=sparse(starts, columns, means, len(self.space.states)),
+            visits=self._weights,
+            weight_extremes=(discount**duration.highest, discount**duration.lowest),
         )
 
     def payoff(self, number: int) -> PayoffSums:
         sizes = self.sizes
         return PayoffSums(np.ascontiguousarray(self._records[: len(sizes), number]), sizes)
 
+    def duration(self) -> PayoffSums:
+        """The durations, which are positive, in the same groups as the reward."""
+        assert self.timing
+        return self.payoff(self.timing.payoff).negated()
+
     def snapshot(self) -> Snapshot:
         pairs = len(self.sizes)
-        counts = {
+        counts: Snapshot = {
             "calls": self._group_sizes[:pairs],
             "rewards": self._records[:pairs, 0],
             "pair": self._entries[: self._used, PAIR],
             "next_state": self._entries[: self._used, STATE],
             "visits": self._visits[: self._used],
         }
+        if self.timing and self.weighted:
+            counts |= {"weights": self._weights[: self._used], "discount": self.timing.discount}
         sides = [{"rewards": self._records[:pairs, k]} for k in range(1, self.payoffs)]
         return {"counts": counts, "sides": sides}
 
     def restore(self, stored: Snapshot) -> None:
         own, sides = stored["counts"], stored.get("sides", [])
         records = np.stack([each["rewards"] for each in (own, *sides)], axis=1)
-        self.fill(own["calls"], records, own["pair"], own["next_state"], own["visits"])
+        if self.timing and own.get("discount", 1) != self.timing.discount:
+            raise ValueError("its counts were weighted with another discount")
+        entries = own["pair"], own["next_state"], own["visits"], own.get("weights")
+        self.fill(own["calls"], records, *entries)
 
     def fill(
-        self, group_sizes: Ints, records: Floats, pair: Ints, next_state: Ints, visits: Ints
+        self,
+        group_sizes: Ints,
+        records: Floats,
+        pair: Ints,
+        next_state: Ints,
+        visits: Ints,
+        weights: Floats | None = None,
     ) -> None:
-        """Become a copy of these arrays. The last three have a row for each distinct transition."""
+        """Become a copy of these arrays. The last four have a row for each distinct transition."""
         pairs, groups = self.space.pairs, self.groups
         self._group_sizes = checked(group_sizes, np.uint32, (pairs, groups))
         self._sizes = self._group_sizes.sum(axis=1, dtype=np.int64)
@@ -203,6 +287,8 @@ class Counts:
         pair = checked(pair, np.int32, (-1,), 0, pairs - 1)
         after = checked(next_state, np.int32, pair.shape, 0, len(self.space.states) - 1)
         self._visits = checked(visits, np.uint32, (len(pair), groups))
+        if self.weighted:
+            self._weights = checked(weights, float, self._visits.shape, 0)
         if (np.bincount(pair, self._visits.sum(axis=1), pairs) > self._sizes).any():
             raise ValueError("its counts do not add up")
         self._entries, self._used = np.column_stack([pair, after, after]), len(pair)
@@ -225,16 +311,17 @@ class Counts:
         """The arguments of `fill` for the pairs that are `kept`, as if the others had none."""
         entries, pairs = self._entries[: self._used], len(kept)
         own = kept[entries[:, PAIR]]
+        sums = (self._visits, self._weights) if self.weighted else (self._visits,)
         return (
             self._group_sizes[:pairs] * kept[:, None],
             self._records[:pairs] * kept[:, None, None],
             entries[own, PAIR],
             entries[own, STATE],
-            self._visits[: self._used][own],
+            *(each[: self._used][own] for each in sums),
         )
 
     def _like(self, *arrays: Any) -> "Counts":
-        counts = Counts(self.space, self.groups, self.interleaved, self.payoffs)
+        counts = Counts(self.space, self.groups, self.interleaved, self.payoffs, self.timing)
         counts.fill(*arrays)
         return counts
 
@@ -243,6 +330,8 @@ class Counts:
         pairs = self.space.pairs
         needed = self._used * (_ENTRY_BYTES[0] + _ENTRY_BYTES[1] * self.groups)
         needed += pairs * self.payoffs * (_PAIR_BYTES[0] + _PAIR_BYTES[1] * self.groups)
+        if self.weighted:
+            needed += self._used * _WEIGHT_BYTES * self.groups
         if needed <= self._affordable:
             return
         spare = spare_bytes()

@@ -31,10 +31,16 @@ class LoggedRows(Evidence):
             sums = members @ (scatter + visits * centre[:, None])
             records.append(np.column_stack([*record, sums]))
         on = block.next_state >= 0
+        sums = [visits[on].astype(np.uint32)]
+        if counts.weighted:
+            sums.append(visits[on] * counts.weights_of(block)[on, None])
+        # Rows that differ only in their duration are neighbours, and make one entry.
+        pair, next_state = pair[on], block.next_state[on]
+        first = np.flatnonzero(np.diff(pair, prepend=-1) | np.diff(next_state, prepend=-1))
         counts.fill(
             (members @ visits).astype(np.uint32),
             np.stack(records, axis=1),
-            pair[on],
-            block.next_state[on],
-            visits[on].astype(np.uint32),
+            pair[first],
+            next_state[first],
+            *(np.add.reduceat(each, first, dtype=each.dtype) for each in sums),
         )

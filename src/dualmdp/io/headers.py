@@ -88,6 +88,8 @@ def chosen_columns(columns: Any) -> dict[str, list[str]]:
         }
     chosen: dict[str, list[str]] = {}
     for role, names in columns.items():
+        if role == "duration":
+            raise InputError(f"columns has the key 'duration'; give duration={show(names)} instead")
         if role not in _NAMES:
             raise InputError(f"columns has the key {show(role)}; the keys are {', '.join(_NAMES)}")
         if role in _ONLY_IN_LOGS and names in (None, ["None"]):

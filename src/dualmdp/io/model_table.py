@@ -41,9 +41,10 @@ def read(
 ) -> tuple[TransitionRows, list[Any]]:
     """The table's rows in a canonical order, and its terminal states."""
     layout, labels = table.layout, label_columns(table)
-    if extra := layout.roles.keys() - {"done"}.union(*MODEL):
+    if extra := layout.roles.keys() - {"done", "duration"}.union(*MODEL):
         raise InputError(f"columns names the {min(extra)}, which only a log has; leave it out")
     required = [layout.roles["probability"][0], layout.roles[layout.number][0]]
+    required += layout.roles.get("duration", ())
     numbers = Numbers(table, required, decimal)
     numbers.settle()
     selected = [f"c{column}" for column in labels] + [numbers.sql(column) for column in required]
@@ -52,7 +53,8 @@ def read(
         f"select {', '.join(f'{x} as x{i}' for i, x in enumerate(selected))} from t"
     )
     rows = label_rows(table, fetched)
-    probability, number, *others = (x.filled(np.nan) for x in fetched[len(labels) :])
+    figures = [x.filled(np.nan) for x in fetched[len(labels) :]]
+    (probability, number, *durations), others = figures[: len(required)], figures[len(required) :]
 
     # A row with a state and `done`, but no action or probability, declares a terminal state.
     declared = np.isnan(probability) & rows.done & (rows.state != BLANK) & (rows.action == BLANK)
@@ -60,7 +62,7 @@ def read(
     if not used.any():
         raise InputError(f"{table.name} has a header but no transitions")
     refuse_gaps(table, rows, used, used & ~rows.done)
-    for column, values in zip(required, (probability, number), strict=True):
+    for column, values in zip(required, (probability, number, *durations), strict=True):
         if (bad := np.flatnonzero(used & np.isnan(values))).size:
             (cell,) = table.fetch(f"select c{column} from t limit 1 offset {bad[0]}")
             raise numbers.refusal(column, table.place([int(bad[0])]), cell.tolist()[0])
@@ -84,10 +86,14 @@ def read(
     next_state = np.where(rows.next_state == BLANK, END, rows.next_state)
     key = rows.state * len(rows.actions) + rows.action
     order = np.flatnonzero(used)
-    order = order[np.lexsort((probability[order], number[order], next_state[order], key[order]))]
+    order = order[
+        np.lexsort([x[order] for x in (*durations, probability, number, next_state, key)])
+    ]
     first = np.flatnonzero(np.diff(key[order], prepend=-1, append=-1))
     _refuse_stacked(table, order, first, probability[order])
-    side, faulty = {}, {}
+    duration = layout.names[required[2]] if durations else None
+    side = {} if duration is None else {duration: durations[0][order]}
+    faulty = {}
     for column, values in zip(layout.others, others, strict=True):
         if (lacking := used & ~np.isfinite(values)).any():
             faulty[layout.names[column]] = no_number(table, column, int(lacking.argmax()))
@@ -114,6 +120,7 @@ def read(
         faulty=faulty,
         worths=worths,
         notes=tuple(_column_notes(table, others, faulty)),
+        duration=duration,
     )
     return found, ends
 
@@ -142,10 +149,10 @@ def _column_notes(table: Table, others: list[Floats], faulty: Container[str]) ->
         name = table.layout.names[column]
         first = f"(select c{column}::varchar as x from t where x is not null limit 1)"
         unread = f"from {first} where try_cast(x as boolean) is not null or x ^@ '{NO_VALUE}'"
-        if _TIMING.search(name.lower().replace("_", " ")):
+        if "duration" not in table.layout.roles and _TIMING.search(name.lower().replace("_", " ")):
             notes.append(
                 f"The column {name!r} does not set a step's duration or discount: each step "
-                "counts as one period."
+                f"counts as one period. If it is how long a step takes, give duration={name!r}."
             )
         elif name in faulty and (np.isfinite(values).any() or len(table.fetch(unread)[0])):
             notes.append(f"The column {name!r} is ignored, since it lacks a number in some row.")

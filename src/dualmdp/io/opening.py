@@ -12,6 +12,7 @@ from typing import Any
 
 import duckdb
 
+from dualmdp.core.durations import duration_name
 from dualmdp.core.errors import InputError, show
 from dualmdp.io.archive import as_path
 from dualmdp.io.header_row import MOST_COLUMNS, checked
@@ -28,8 +29,12 @@ _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 
 
 @contextmanager
-def opened(source: Any, columns: Any, needs: Needs, sheet: str | None = None) -> Iterator[Table]:
+def opened(
+    source: Any, columns: Any, needs: Needs, sheet: str | None = None, duration: Any = None
+) -> Iterator[Table]:
     chosen = chosen_columns(columns)
+    if duration_name(duration) is not None:
+        chosen["duration"] = [duration]
     if not hasattr(source, "columns") and not isinstance(source, str | os.PathLike):
         raise InputError(f"{show(source)} is neither the path of a file nor a data frame")
     path = None if hasattr(source, "columns") else as_path(source)
@@ -99,6 +104,13 @@ def _typed(name: str, layout: Layout, connection: Any, origin: str, labels: Any 
                 f"{name}, column {layout.names[column]!r}: labels of type {kinds[column]} would "
                 "not come back as they are; cast them to text or integers, with a column for "
                 "each part"
+            )
+    for column in layout.roles.get("duration", ()):
+        if kinds[column].startswith(("INTERVAL", "TIME", "DATE")):
+            raise InputError(
+                f"{name}, column {layout.names[column]!r}: a duration must be a number, in the "
+                "unit of time that the discount or the average is per. Divide time spans by that "
+                "unit, as in column / datetime.timedelta(hours=1)"
             )
     text = [kind.startswith(("VARCHAR", "ENUM")) for kind in kinds]
     dated = {column for column, kind in enumerate(kinds) if kind == "DATE"}

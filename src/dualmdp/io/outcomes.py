@@ -15,7 +15,10 @@ from dualmdp.core.space import Space
 
 
 def rows_of_outcomes(
-    outcomes: Callable[[Any, Any], Any], space: Space, worths: dict[Hashable, float]
+    outcomes: Callable[[Any, Any], Any],
+    space: Space,
+    worths: dict[Hashable, float],
+    duration: str | None,
 ) -> TransitionRows:
     state = owners(space.first_pair)
     found: list[tuple[float, int, float]] = []
@@ -28,6 +31,11 @@ def rows_of_outcomes(
                 found.append(_outcome(space, outcome, worths))
                 for key, cost in outcome[4].items() if len(outcome) > 4 else ():
                     side[key][len(found) - 1] = float(cost)
+                if duration and found[-1][0] and len(found) - 1 not in side[duration]:
+                    raise InputError(
+                        f"{show(outcome)}, which has no duration; each must be like "
+                        f"(probability, next_state, reward, done, {{{duration!r}: 1.5}})"
+                    )
         except InputError as error:
             raise InputError(f"for {describe_pair(*here)}, outcomes gave {error}") from None
         except Exception as error:

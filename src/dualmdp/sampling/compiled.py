@@ -30,13 +30,14 @@ class CompiledSource(IndexedSource):
         self._loops = loops
         self.call = partial(_call_compiled, loops.loop, loops.has_side_costs, self._generators)
 
-    def watch(self, names: tuple[str, ...]) -> None:
+    def watch(self, names: tuple[str, ...], duration: str | None = None) -> None:
         if names and not self._loops.has_side_costs:
+            purpose = "a duration" if names[0] == duration else "constraints"
             raise InputError(
-                f"for constraints, the compiled step must return (next_state, reward, done, "
+                f"for {purpose}, the compiled step must return (next_state, reward, done, "
                 f"{{{names[0]!r}: amount}})"
             )
-        super().watch(names)
+        super().watch(names, duration)
 
     @property
     def may_have_drawn(self) -> bool:
@@ -50,7 +51,10 @@ class CompiledSource(IndexedSource):
     def _side_costs(self, named: Entries | None, count: int) -> SideCosts:
         if named is None:
             return {}
-        return {name: named.amounts_of(name, count) for name in self._names_to_read(named.numbers)}
+        return {
+            name: named.amounts_of(name, count, self._when_left_out(name))
+            for name in self._names_to_read(named.numbers)
+        }
 
 
 class Loops:

@@ -25,10 +25,10 @@ class Entries(NamedTuple):
     number: Ints
     amount: Floats
 
-    def amounts_of(self, name: str, count: int) -> Floats:
+    def amounts_of(self, name: str, count: int, left_out: float) -> Floats:
         """One side cost in each of the first `count` calls."""
         chosen = (self.number == self.numbers[name]) & (self.call < count)
-        amounts = np.zeros(count)
+        amounts = np.full(count, left_out)
         amounts[self.call[chosen]] = self.amount[chosen]
         return amounts
 

@@ -66,6 +66,6 @@ class IndexedSource(Source):
             wanted = f"it must be an index from 0 to {size - 1}"
             raise BadAnswer(position, f"the next state {next_state[position]}; {wanted}")
         side = self._side_costs(returned[3], count)
-        self._check_limited(side)
+        self._check_limited(side, count)
         numbers = np.where(done, np.int64(END), next_state).astype(np.int64, copy=False)
         return numbers, reward, side

@@ -70,8 +70,8 @@ class ModelSource(Source):
     def prepare(self, requests: Requests) -> tuple[Any, ...]:
         return requests.pair, self.noise.tickets(requests, self._pair_state[requests.pair])
 
-    def watch(self, names: tuple[str, ...]) -> None:
-        super().watch(names)
+    def watch(self, names: tuple[str, ...], duration: str | None = None) -> None:
+        super().watch(names, duration)
         self._headers = {name: self._header_of(name) for name in names}
         self.names_seen.update(name for name in names if self._headers[name] in self.names_seen)
         self.check_side_costs_seen()

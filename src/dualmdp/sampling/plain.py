@@ -83,6 +83,7 @@ class PlainSource(Source):
         self._check_rewards(reward)
         done = _done(returned.done, count) if returned.done else None
         side = self._side_costs(returned.fourth, count) if returned.fourth else {}
+        self._check_limited(side, count)
         return self._next_states(returned.next_states[:count], done), reward, side
 
     def _side_costs(self, fourth: dict[int, Any], count: int) -> SideCosts:
@@ -96,11 +97,11 @@ class PlainSource(Source):
             named[position] = {}
         side = {}
         for name in self._names_to_read(dict.fromkeys(chain.from_iterable(named))):
-            side[name], others = _floats([costs.get(name, 0.0) for costs in named])
+            left_out = self._when_left_out(name)
+            side[name], others = _floats([costs.get(name, left_out) for costs in named])
             if others and name in self.limited:
                 problem = f"the side costs {show(named[others[0]])}; {name!r} must be a number"
                 raise BadAnswer(others[0], problem)
-        self._check_limited(side)
         return side
 
     def _next_states(self, states: list[Any], done: Bools | None) -> Ints:

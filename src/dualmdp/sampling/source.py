@@ -10,6 +10,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.checks import LARGEST_REWARD
+from dualmdp.core.durations import VALID
 from dualmdp.core.errors import InputError, SimulatorError, UnsoundError, show
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests, Transitions
@@ -74,7 +75,8 @@ class Source(ABC):
         self._minimize = minimize
         self._replaying = False
         self.limited: tuple[str, ...] = ()
-        """The side costs that have limits, as given to `watch`."""
+        """The side costs that have limits, and the duration, as given to `watch`."""
+        self.duration: str | None = None
         self.names_seen: set[str] = set()
         """The side costs that the step has named, among those that the run reads."""
         self._too_many_names = False
@@ -107,9 +109,12 @@ class Source(ABC):
         Raises `BadAnswer`.
         """
 
-    def watch(self, names: tuple[str, ...]) -> None:
-        """Put these side costs first in every block, and require them to be numbers."""
-        self.limited = names
+    def watch(self, names: tuple[str, ...], duration: str | None = None) -> None:
+        """Put these side costs first in every block, and require them to be numbers.
+
+        One of them may be the `duration`, which no outcome may leave out.
+        """
+        self.limited, self.duration = names, duration
 
     def check_side_costs_seen(self, finished: bool = True) -> None:
         """A step may leave out a side cost of 0, but one that it never names is a mistake.
@@ -199,7 +204,13 @@ class Source(ABC):
                 self._too_many_names = True
         return names
 
-    def _check_limited(self, side: SideCosts) -> None:
+    def _when_left_out(self, name: str) -> float:
+        """The amount of a side cost in an outcome that does not name it."""
+        return np.nan if name == self.duration else 0.0
+
+    def _check_limited(self, side: SideCosts, count: int) -> None:
+        if self.duration is not None and count:
+            _check_durations(self.duration, side)
         for name in self.limited:
             if name in side and not (valid := np.abs(side[name]) < LARGEST_REWARD).all():
                 position = int(valid.argmin())
@@ -219,6 +230,23 @@ class Source(ABC):
             f"the {name} {show(reward)}; it must be a finite number, below {LARGEST_REWARD:g} in "
             "size (to forbid an action, leave it out of actions)",
         )
+
+
+def _check_durations(name: str, side: SideCosts) -> None:
+    durations = side.get(name, np.array([np.nan]))
+    valid = (durations >= 0) & (durations < LARGEST_REWARD)
+    if valid.all():
+        return
+    position = int(valid.argmin())
+    if not np.isnan(durations[position]):
+        problem = f"the duration {name!r} {durations[position]:.12g}; it must be {VALID}"
+        raise BadAnswer(position, problem)
+    others = f", only {', '.join(map(repr, side))}" if side and name not in side else ""
+    raise BadAnswer(
+        position,
+        f"no number for the duration {name!r}{others}; every outcome must give one after done, "
+        f"as in (next_state, reward, False, {{{name!r}: 1.5}})",
+    )
 
 
 def _payoffs(reward: Floats, side: SideCosts) -> Floats:

@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from dualmdp.core.console import printable
+from dualmdp.core.durations import stray_duration
 from dualmdp.core.errors import UnsoundError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.transitions import Requests, Transitions
@@ -76,6 +77,8 @@ def trial(source: Source, goal: Goal) -> Diagnosis:
         elif len(strays):
             stray = goal.describe_stray(strays[0])
             problems.setdefault(pair, f"for {space.describe(pair)}, {stray}")
+        elif duration := stray_duration(goal, reading.transitions):
+            problems.setdefault(pair, f"for {space.describe(pair)}, step returned {duration[1]}")
         return reading.transitions
 
     def each_pair() -> Iterator[int]:
@@ -86,7 +89,9 @@ def trial(source: Source, goal: Goal) -> Diagnosis:
 
     first = {pair: sample(pair, range(_DRAWS[0])) for pair in each_pair()}
     for pair, before in reversed(first.items()):
-        if not (unsound or pair in problems) and not _alike(before, sample(pair, range(_DRAWS[0]))):
+        if unsound or pair in problems:
+            continue
+        if not _alike(before, sample(pair, range(_DRAWS[0])), 1 + len(source.limited)):
             problems.setdefault(pair, _unrepeatable(source, pair, global_noise))
             break
     for done, draws in zip(accumulate(_DRAWS), _DRAWS[1:], strict=False):
@@ -111,10 +116,12 @@ def trial(source: Source, goal: Goal) -> Diagnosis:
     return Diagnosis(tuple(problems.values()), tuple(notes), calls + audit.calls)
 
 
-def _alike(first: Transitions, second: Transitions) -> bool:
+def _alike(first: Transitions, second: Transitions, payoffs: int) -> bool:
     both = slice(min(len(first), len(second)))
     same_states = np.array_equal(first.next_state[both], second.next_state[both])
-    return same_states and np.array_equal(first.reward[both], second.reward[both])
+    return same_states and np.array_equal(
+        first.payoffs[:payoffs, both], second.payoffs[:payoffs, both]
+    )
 
 
 def _unrepeatable(source: Source, pair: int, before: dict[str, str]) -> str:
