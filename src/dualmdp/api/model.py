@@ -19,7 +19,7 @@ from dualmdp.core.objective import Objective
 from dualmdp.core.space import Space
 from dualmdp.driver.side_names import header_of, spellings
 from dualmdp.driver.terminal_rewards import left_out_notes, refuse_if_policy_changes
-from dualmdp.io import arrays, export, pairs
+from dualmdp.io import arrays, export, gymnasium, pairs
 from dualmdp.io.archive import FilePath
 from dualmdp.io.outcomes import rows_of_outcomes
 from dualmdp.sampling.model_source import ModelSource, OutcomeSampler
@@ -31,6 +31,11 @@ class Model:
 
     Each takes `start`, `terminal` and `duration` as `Simulator` does. Probabilities that sum to
     within 1e-4 of 1 are renormalised, and any others are refused.
+
+    Attributes
+    ----------
+    max_episode_steps : int or None
+        The time limit of the environment that `from_gymnasium` read. Give it as `horizon`.
 
     Examples
     --------
@@ -55,6 +60,7 @@ class Model:
         self.notes = rows.notes + left_out_notes(self.known, minimize)
         self.minimize, self.start, self.faulty = minimize, start, rows.faulty
         self.side_cost_ranges: dict[str, tuple[float, float]] = {}
+        self.max_episode_steps: int | None = None
         if start is not None:
             self.known.space.distribution(start)
 
@@ -213,6 +219,10 @@ class Model:
         refuse_if_policy_changes(self.known, goal)
         return goal
 
+    def notes_for(self, objective: Objective) -> tuple[str, ...]:
+        """For the verbs: what a result should say about the model."""
+        return self.notes + gymnasium.time_limit_notes(self.max_episode_steps, objective)
+
 
 class _ModelSimulator(Simulator):
     def __init__(self, model: Model) -> None:
@@ -236,6 +246,9 @@ class _ModelSimulator(Simulator):
 
     def goal(self, objective: Objective) -> Goal:
         return replace(super().goal(objective), worths=self._model.goal(objective).worths)
+
+    def notes_for(self, objective: Objective) -> tuple[str, ...]:
+        return self._model.notes_for(objective)
 
 
 def _duration_among(side: Collection[str], duration: str | None) -> str | None:

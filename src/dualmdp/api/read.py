@@ -89,10 +89,13 @@ def from_gymnasium(env: Any) -> Model:
     """The model of an environment with a table `P`, with its start and its terminations.
 
     The table is compared with what a copy of the environment does. A limit on the length of
-    episodes is not part of the model, and results have a note that says so.
+    episodes becomes the model's `max_episode_steps`. Give that as `horizon` to include it. A result
+    that leaves it out has a note that says so.
     """
     rows, start = gymnasium.read(env)
-    return Model(rows, minimize=False, start=start)
+    model = Model(rows, minimize=False, start=start)
+    model.max_episode_steps = gymnasium.max_episode_steps(env)
+    return model
 
 
 def read_policy(source: Any, *, columns: Any = None, sheet: str | None = None) -> Any:

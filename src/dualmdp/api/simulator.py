@@ -163,6 +163,10 @@ class Simulator:
             longest_run=self.longest_run,
         )
 
+    def notes_for(self, objective: Objective) -> tuple[str, ...]:
+        """For the verbs: what a result should say about the simulator."""
+        return self.notes
+
     def source(self, goal: Goal, noise: Callable[[int], Noise]) -> Source:
         """For the verbs: a source for one run. `noise` takes the number of pairs."""
         space = self.state_rules.space(goal.start)
