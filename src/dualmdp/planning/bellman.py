@@ -148,6 +148,19 @@ def improve(
 
 
 @kernel
+def copy_rows(states: Ints, choice: Ints, matrix: Unpacked, rows: RowArrays) -> None:
+    """Put the row that each of `states` chooses into the chain."""
+    starts, columns, entries = matrix
+    chain_begin, chain_end, chain_columns, chain_entries, _ = rows
+    for state in states:
+        target = np.uint64(chain_begin[state])
+        for place in range(starts[choice[state]], starts[choice[state] + 1]):
+            chain_columns[target], chain_entries[target] = columns[place], entries[place]
+            target += np.uint64(1)
+        chain_end[state] = target
+
+
+@kernel
 def follow(
     low: int, high: int, rows: RowArrays, discount: float, right: Floats, x: Floats, result: Floats
 ) -> tuple[float, float]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats, offsets, unpack
+from dualmdp.core.arrays import Bools, Floats, Ints, offsets, unpack
 from dualmdp.core.mdp import MDP
 from dualmdp.planning import bellman
 from dualmdp.planning.chain import TINY
@@ -91,6 +91,12 @@ class Greedy:
         parts = threads.over(self._parts, bellman.improve, *model, *inputs, *outputs)
         changed, low, high, least, most = zip(*parts, strict=True)
         return Improvement(sum(changed), min(low), max(high), min(least), max(most))
+
+    def adopt(self, choice: Ints, where: Bools) -> None:
+        """Take these choices in the states marked, greedy or not. All those states have pairs."""
+        states = np.flatnonzero(where)
+        self.choice[states] = choice[states]
+        bellman.copy_rows(states, self.choice, self._matrix, self.rows[:])
 
     def move(self, step: Floats) -> None:
         rise, self.largest = bellman.add(step, self.value)

@@ -1,0 +1,91 @@
+"""Refuses a model in which a run can go on for ever with rewards that have no finite total."""
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Ints
+from dualmdp.core.errors import StateError
+from dualmdp.planning.components import Components, Graph
+from dualmdp.planning.total.iteration import Iteration
+from dualmdp.planning.total.quotient import Quotient
+
+_CANCELS = 1e-12
+"""A cycle's mean reward counts as 0 if it is within this fraction of the values along it."""
+
+_WAYS_OUT = (
+    "Use average=True for the rate per step, a discount below 1 or a horizon, "
+    "or name the states that end the run in terminal"
+)
+
+
+class EndlessGain(StateError):
+    """Some policy gains for ever, or is paid for ever in amounts that cancel.
+
+    Attributes
+    ----------
+    pairs : (pairs,) array
+        The pairs of every maximal end component in which that can happen.
+    """
+
+    def __init__(self, state: int, pairs: Bools, gains: bool = True) -> None:
+        cycle = "gains for ever" if gains else "goes on for ever with rewards that cancel out"
+        super().__init__(
+            f"state {{state}} is on a cycle that {cycle}, so at discount=1 there is no finite "
+            f"total. {_WAYS_OUT}",
+            state,
+        )
+        self.pairs = pairs
+
+
+def refuse_gains(graph: Graph, free: Components) -> None:
+    """Raise `EndlessGain` unless every cycle loses, or lies in the zero-reward components `free`."""
+    reward, owner = graph.mdp.reward, graph.mdp.pair_state
+    if not ((reward > 0) & (graph.leak == 0)).any():
+        return
+    whole = graph.end_components()
+
+    def around(states: Ints) -> Bools:
+        return whole.inside & np.isin(whole.label, whole.label[states])[owner]
+
+    paying = whole.inside & (reward > 0)
+    if not paying.any():
+        return
+    gaining = owner[graph.end_components(whole.inside & (reward >= 0)).inside & paying]
+    cancelling = gaining[:0]
+    while (mixed := around(owner[paying]) & ~around(gaining)).any():
+        found, gains = _cycles_without_loss(graph, mixed, free)
+        if not gains:
+            cancelling = found
+            break
+        gaining = np.concatenate([gaining, found])
+    refused = np.concatenate([gaining, cancelling])
+    if len(refused):
+        raise EndlessGain(int(refused[0]), around(refused), gains=len(gaining) > 0)
+
+
+def _cycles_without_loss(graph: Graph, pairs: Bools, free: Components) -> tuple[Ints, bool]:
+    """States on some cycles of `pairs` that gain, or else on all that cancel, and which it is.
+
+    The run may stop anywhere. Policy iteration from stopping at once only closes a cycle that
+    gains. If it closes none, a cycle's mean reward is the mean of its advantages, which are ≤ 0.
+    """
+    states = np.zeros(graph.mdp.states, np.bool_)
+    states[graph.mdp.pair_state[pairs]] = True
+    model = Quotient(graph, pairs, free.label, resting=states)
+    mdp = model.mdp
+    stopping = Iteration(model, mdp.reward, mdp.first_pair[:-1])
+
+    def states_on_cycles(allowed: Bools) -> Ints:
+        return graph.mdp.pair_state[model.origin[model.graph.end_components(allowed).inside]]
+
+    def not_losing() -> Bools:
+        advantage, _ = model.advantages(mdp.reward, stopping.value)
+        return advantage >= -_CANCELS * stopping.residuals()[1][mdp.pair_state]
+
+    for _ in range(mdp.states + 100):
+        before = stopping.choice.copy()
+        if stopping.improve(_CANCELS).any() and len(found := states_on_cycles(not_losing())):
+            return found, True
+        if (before == stopping.choice).all():
+            break
+        stopping.evaluate(0.0)
+    return states_on_cycles(not_losing()), False
