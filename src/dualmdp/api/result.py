@@ -1,10 +1,11 @@
 """What every verb returns."""
 
+from functools import partial
 from typing import Any
 
 from dualmdp.api import figures
 from dualmdp.core.result_data import ResultData
-from dualmdp.io import export, results
+from dualmdp.io import export, result_table, results
 from dualmdp.io.archive import FilePath, replacing
 from dualmdp.report import page
 from dualmdp.report.summary import summary
@@ -19,9 +20,14 @@ class Result(ResultData):
         Maps each state that is neither terminal nor in `unknown` to an action: the likeliest,
         if it randomises. ``policy.probabilities(state)`` gives the mix.
     value : mapping
-        From a state to its value, or its cost under `minimize`: the primal solution.
+        From a state to its value, or its cost under `minimize`: the primal solution. Under the
+        average it is the gain, the reward per unit of time.
+    bias : mapping or None
+        Under the average, from a state to its relative value: the expected total of the rewards
+        (or costs) less the gain.
     occupancy : mapping
         From ``(state, action)`` to expected discounted visits from ``start``: the dual solution.
+        Under the average it is visits per unit of time. It is infinite where the policy rests.
     losses : mapping
         From ``(state, action)`` to what is lost by taking that action once and then following
         the policy. NaN for a pair never tried, and for methods that keep no model.
@@ -29,6 +35,8 @@ class Result(ResultData):
         From ``(state, action)`` to the calls or logged rows behind it.
     start_value : float
         The value averaged over ``start``.
+    discount, horizon, average, duration
+        The criterion. `discount` is None under the average, and `duration` names a side cost.
     certificate : Certificate or None
         None where no honest bound exists.
     status : Status
@@ -43,6 +51,8 @@ class Result(ResultData):
         The labels, in the order that each ``.array`` uses.
     unknown : tuple
         States in which no action was tried.
+    endless_loss : tuple
+        States from which the policy may go on losing for ever, so that the value is infinite.
     open_states : tuple or None
         States in which the certificate cannot yet rule out a better action.
     reward_range : (float, float) or None
@@ -51,12 +61,19 @@ class Result(ResultData):
         By name, each with `limit`, `use`, `use_interval` and `shadow_price`. The price is NaN if
         no policy of the estimated model keeps to the limits.
     side_costs : dict
-        From each side cost's name to its expected discounted total from ``start`` under the
+        From each side cost's name to its expected total from ``start`` (or its rate) under the
         policy, whether or not it has a limit.
     coverage : Coverage or None
         For a log: what it covers, the gain over its behaviour, and what to collect next.
     notes : tuple of str
         Advice, which the summary also prints.
+
+    Notes
+    -----
+    Under a horizon of T, keys begin with the stage t, from 0: ``policy[t, state]``,
+    ``value[t, state]`` (up to t = T, the final worth), ``occupancy[t, state, action]`` and
+    ``losses[t, state, action]``. Each has ``at(t)`` for one stage, and a row for each stage in
+    its ``array``. `start_value` is at stage 0, and `spent` is shared by all stages.
     """
 
     def __repr__(self) -> str:
@@ -70,12 +87,16 @@ class Result(ResultData):
         return summary(self, rows)
 
     def to_csv(self, path: FilePath) -> None:
-        """Write each state's action, value, occupancy, runner-up and the loss from taking that."""
-        export.write_csv(export.columns(self), path)
+        """Write each state's action, value, occupancy, runner-up and the loss from taking that.
+
+        Under a horizon there is a row for each stage and state. Under the average there is a
+        column for the bias.
+        """
+        export.write_blocks(result_table.in_blocks(self), path)
 
     def to_frame(self) -> Any:
         """The same table as a pandas data frame."""
-        return export.frame(export.columns(self))
+        return export.frame(result_table.columns(self))
 
     def to_dict(self) -> dict[str, Any]:
         """The result in types that JSON can hold, as ``--json`` prints it."""
@@ -92,7 +113,7 @@ class Result(ResultData):
 
     def report(self, path: FilePath, *, title: str | None = None) -> None:
         """Write one self-contained web page, for someone who will not read code."""
-        text = page.render(self, export.columns(self), title)
+        text = page.render(self, partial(result_table.rows_of, self), title)
         with replacing(path) as file:
             file.write(text.encode("utf-8", "backslashreplace"))
 

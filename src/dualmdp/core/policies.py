@@ -1,21 +1,19 @@
 """A policy that the user brings, put into integers."""
 
-import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.sparse import vstack
 
 from dualmdp.core.arrays import Ints, Sparse, offsets, sparse
-from dualmdp.core.console import encodable
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import ask, is_label, probabilities_of
 from dualmdp.core.policy_forms import stages_to_ask
 from dualmdp.core.space import Space
 from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.views import Policy
+from dualmdp.core.written_policy import WrittenPolicy, as_written
 
 
 class GivenPolicy:
@@ -74,8 +72,12 @@ class GivenPolicy:
         if not isinstance(self._policy, StagedPolicy):
             return ((stage, 1) for stage in self._asked)
         stages = len(self._asked)
-        firsts = [t for t in self._policy.switches(self._space.states[index]) if t < stages]
-        return ((first, end - first) for first, end in pairwise([*firsts, stages]))
+        stretches = self._policy.stretches(self._space.states[index])
+        return (
+            (each.start, min(each.stop, stages) - each.start)
+            for each in stretches
+            if each.start < stages
+        )
 
     def _choices(self, index: int, stage: int | None) -> dict[Hashable, float]:
         state, own = self._space.states[index], self._space.pairs_of(index)
@@ -104,11 +106,6 @@ class GivenPolicy:
         columns: Ints = rows.indices + np.repeat(stage * pairs, np.diff(rows.indptr[::states]))
         starts = np.pad(rows.indptr, (0, states), mode="edge")
         return sparse(starts, columns, rows.data, stages * pairs)
-
-
-def as_written(label: Hashable) -> str:
-    """The text of a label after it was written to a table and read back."""
-    return unicodedata.normalize("NFC", encodable(str(label)).strip())
 
 
 def _pair_by_text(space: Space, pairs: range, action: Hashable) -> int | None:
@@ -151,6 +148,8 @@ def _answer(policy: Any, state: Hashable, stage: int | None) -> Any:
             raise InputError(f"policy({stage}, {show(state)}) raised {error!r}") from error
     key = state if stage is None else (stage, state)
     try:
+        if stage is not None and isinstance(policy, WrittenPolicy):
+            return policy.by_stage[stage][state]
         return policy.probabilities(key) if isinstance(policy, Policy) else policy[key]
     except KeyError:
         raise InputError(f"the policy has no action for state {show(state)}{_at(stage)}") from None

@@ -6,7 +6,9 @@ from numbers import Integral
 from typing import Any
 
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.views import Policy
+from dualmdp.core.written_policy import WrittenPolicy, as_written
 
 _STAGE_NAMES = "t", "stage", "period"
 
@@ -15,7 +17,7 @@ def stages_to_ask(
     policy: Any, states: Sequence[Hashable], horizon: int | None
 ) -> Sequence[int | None]:
     """Each stage, for a policy of ``(t, state)``. For a policy of the state alone, just None."""
-    covered = getattr(policy, "stages", None) if isinstance(policy, Mapping) else None
+    covered = _stages_covered(policy, states)
     if covered is None and not _takes_stage(policy, states, horizon):
         return [None]
     if horizon is None:
@@ -26,7 +28,7 @@ def stages_to_ask(
             )
         raise InputError(
             f"the policy is for a horizon of {covered:,}, and its actions depend on the stage; "
-            f"give horizon={covered}, or follow one stage's actions throughout, as policy.at(0)"
+            f"give horizon={covered}, or a policy of the state alone, such as one stage of this one"
         )
     if covered is not None and covered < horizon:
         raise InputError(
@@ -36,8 +38,16 @@ def stages_to_ask(
     return range(horizon)
 
 
+def _stages_covered(policy: Any, states: Sequence[Hashable]) -> int | None:
+    """The horizon of a result's or a table's policy, if it has one."""
+    if isinstance(policy, WrittenPolicy) and policy.by_stage:
+        has_states = any(as_written(state) in policy for state in states)
+        return None if has_states else len(policy.by_stage)
+    return policy.stages if isinstance(policy, StagedPolicy) else None
+
+
 def _takes_stage(policy: Any, states: Sequence[Hashable], horizon: int | None) -> bool:
-    if isinstance(policy, Policy):
+    if isinstance(policy, Policy | WrittenPolicy):
         return False
     if not isinstance(policy, Mapping):
         return callable(policy) and _has_stage_parameter(policy, horizon)

@@ -23,6 +23,9 @@ from dualmdp.core.staged import StagedByPair, StagedPolicy, StagedValue
 from dualmdp.core.units import Units
 from dualmdp.core.views import ByPair, Policy, Value
 
+_SAME_GAIN = 1e-6
+"""Gains within this share of each other count as equal: ten times `solve`'s tolerance."""
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ResultData:
@@ -66,6 +69,24 @@ class ResultData:
     @property
     def units(self) -> Units:
         return Units(self.discount, self.horizon, self.duration)
+
+    @property
+    def first_value(self) -> Value:
+        """`value` by state alone: under a horizon, that of stage 0."""
+        return self.value.at(0) if isinstance(self.value, StagedValue) else self.value
+
+    @property
+    def endless_loss(self) -> tuple[Hashable, ...]:
+        return self.space.states_at(np.flatnonzero(np.isinf(self.first_value.array)))
+
+    @property
+    def gain_varies(self) -> bool:
+        """Whether the long-run average depends on the starting state, by more than rounding."""
+        if self.bias is None or not self.value:
+            return False
+        gain = self.value.array
+        size = np.nanmax(np.abs(gain)) + _SAME_GAIN * np.nanmax(np.abs(self.bias.array))
+        return bool(np.nanmax(gain) - np.nanmin(gain) > _SAME_GAIN * size)
 
     @classmethod
     def of(cls, found: Conclusion) -> Self:

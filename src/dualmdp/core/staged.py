@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
+from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
@@ -17,7 +18,7 @@ from numpy.typing import NDArray
 from dualmdp.core.arrays import Bools, Floats, Ints, Scalar, Sparse, first_largest, sparse
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.space import Space
-from dualmdp.core.views import ByPair, Item, Policy, StateView, Value, frozen
+from dualmdp.core.views import ByPair, Item, Policy, StateView, Value, frozen, rows_differ
 
 
 def _is_stage(t: Any, count: int) -> bool:
@@ -91,14 +92,37 @@ class StagedPolicy(_ByStage[Any], Policy):
         chances = self.probabilities(key)
         return max(chances, key=chances.__getitem__)
 
-    def switches(self, state: Hashable) -> list[int]:
-        """Stage 0, and each stage whose choice in `state` may differ from the one before."""
-        if state not in self._space.state_index:
-            return [0]
-        index = self._space.state_index[state]
-        pairs, mixed = self.pairs[:, index], self.randomised[:, index]
-        differs = (pairs[1:] != pairs[:-1]) | mixed[1:] | mixed[:-1]
-        return [0, *(np.flatnonzero(differs) + 1).tolist()]
+    @cached_property
+    def switching(self) -> Bools:
+        """(stages, states) array: whether a choice differs from that of the stage before.
+
+        All of stage 0 is true, so each true entry begins a stretch of stages with one choice.
+        """
+        switching = np.ones((self.stages, self._size), bool)
+        if self.randomises:
+            matrix, size, end = self.matrix, self._size, self.stages * self._size
+            plain = sparse(matrix.indptr, matrix.indices % self._pairs, matrix.data, self._pairs)
+            switching[1:] = rows_differ(plain[size:end], plain[: end - size]).reshape(-1, size)
+        else:
+            switching[1:] = self.pairs[1:] != self.pairs[:-1]
+        return frozen(switching)
+
+    def stretches(self, state: Hashable) -> list[range]:
+        """The stages, cut wherever the choice in `state` changes."""
+        index = self._space.state_index.get(state)
+        firsts = [0] if index is None else np.flatnonzero(self.switching[:, index]).tolist()
+        return [range(*ends) for ends in pairwise([*firsts, self.stages])]
+
+    def differing_states(self, other: Policy) -> Sequence[Hashable]:
+        """The ``(t, state)`` that both policies have, and at which they differ, stage by stage."""
+        if self._numbered_like(other) or not isinstance(other, StagedPolicy):
+            return super().differing_states(other)
+        differs = np.zeros((min(self.stages, other.stages), self._size), bool)
+        for index, state in enumerate(self._space.states):
+            cuts = {each.start for policy in (self, other) for each in policy.stretches(state)}
+            for t, end in pairwise([*sorted(t for t in cuts if t < len(differs)), len(differs)]):
+                differs[t:end, index] = self._differs(other, (t, state))
+        return self._keys_at(np.flatnonzero(differs))
 
     def _action_of(self, column: int) -> Hashable:
         return self._space.action_of(column % self._pairs)
@@ -113,7 +137,7 @@ class StagedPolicy(_ByStage[Any], Policy):
     @cached_property
     def pairs(self) -> Ints:
         matrix = self.matrix
-        if self.randomised.any():
+        if self.randomises:
             columns = np.append(matrix.indices, -1)[first_largest(matrix.data, matrix.indptr)]
         else:
             columns = np.full(matrix.shape[0], -1, matrix.indices.dtype)

@@ -1,7 +1,7 @@
 """Results along one parameter, and where their policies differ."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -10,13 +10,16 @@ from typing import Any, NamedTuple
 from dualmdp.core.errors import show
 from dualmdp.core.result_data import ResultData
 from dualmdp.core.solution import Status
-from dualmdp.core.views import NO_PRICE
+from dualmdp.core.staged import StagedPolicy
+from dualmdp.core.views import NO_PRICE, Policy
 
 
 class Change(NamedTuple):
     """A state whose action differs between two neighbouring values of the parameter.
 
     Where a policy randomises, `before` or `after` is a mapping from actions to probabilities.
+    Under a horizon, `state` is ``(t, state)``, as the policy takes it. Policies for different
+    horizons are compared at stage 0 alone, since a later stage has a different time left in each.
     """
 
     state: Hashable
@@ -49,22 +52,43 @@ class SweepData:
         """`results`, with None for an interrupted run: it may differ only for lack of calls."""
         return [r if r and r.status != Status.INTERRUPTED else None for r in self.results]
 
-    @cached_property
-    def changes(self) -> tuple[Change, ...]:
-        return tuple(change for changes in self._changes_by_row.values() for change in changes)
+    @property
+    def staged(self) -> bool:
+        return any(found and found.horizon for found in self.results)
+
+    @property
+    def horizons_differ(self) -> bool:
+        return len({found.horizon for found in self.results if found}) > 1
 
     @cached_property
-    def _changes_by_row(self) -> dict[int, list[Change]]:
-        """For the position of each finished result, its changes from the finished one before."""
-        policies = [(row, found.policy) for row, found in enumerate(self.finished) if found]
-        changes: dict[int, list[Change]] = {row: [] for row, _ in policies}
-        for (earlier, old), (row, new) in pairwise(policies):
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(self.each_change())
+
+    def each_change(self) -> Iterator[Change]:
+        """`changes`, each made when it is asked for: a long horizon can have millions."""
+        for (earlier, old), (row, new) in pairwise(self._policies):
             between = self.values[earlier], self.values[row]
-            changes[row] = [
-                Change(state, old.choice(state), new.choice(state), between)
-                for state in old.differing_states(new)
-            ]
-        return changes
+            for key in self.changed_keys[row]:
+                yield Change(key, old.choice(key), new.choice(key), between)
+
+    @property
+    def _policies(self) -> list[tuple[int, Policy]]:
+        return [(row, found.policy) for row, found in enumerate(self.finished) if found]
+
+    @cached_property
+    def changed_keys(self) -> dict[int, Sequence[Any]]:
+        """For the position of each finished result, where it differs from the finished one before."""
+        changed: dict[int, Sequence[Any]] = {row: () for row, _ in self._policies}
+        for (_, old), (row, new) in pairwise(self._policies):
+            if (
+                isinstance(old, StagedPolicy)
+                and isinstance(new, StagedPolicy)
+                and self.horizons_differ
+            ):
+                changed[row] = [(0, state) for state in old.at(0).differing_states(new.at(0))]
+            else:
+                changed[row] = old.differing_states(new)
+        return changed
 
     @property
     def notes(self) -> list[str]:
@@ -86,9 +110,11 @@ class SweepData:
         return {name: [row.get(name) for row in rows] for name in names}
 
     def _row(self, position: int) -> dict[str, Any]:
-        found, changes = self.results[position], self._changes_by_row.get(position)
+        found, changes = self.results[position], self.changed_keys.get(position)
         if found is None:
             return {"status": "infeasible"}
+        if changes and found.horizon:
+            changes = list({state for _, state in changes})
         row = {
             "status": found.status.value,
             "start_cost" if found.minimize else "start_value": found.start_value,

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, first_largest, owners
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, first_largest, owners
 from dualmdp.core.console import printable
 from dualmdp.core.space import Space
 
@@ -99,7 +99,11 @@ class Policy(StateView[Any]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Mapping):
             return NotImplemented
-        if set(self) != set(other):
+        if isinstance(other, Policy) and self._numbered_like(other):
+            same_keys = np.array_equal(self._present, other._present)
+        else:
+            same_keys = set(self) == set(other)
+        if not same_keys:
             return False
         if isinstance(other, Policy):
             return not self.differing_states(other)
@@ -112,12 +116,18 @@ class Policy(StateView[Any]):
 
     def differing_states(self, other: "Policy") -> Sequence[Hashable]:
         """The states that both policies have, and in which some action's probability differs."""
-        if self._space is other._space and self.matrix.shape == other.matrix.shape:
-            distance = abs(self.matrix - other.matrix).max(axis=1).toarray().ravel()
-            differs = (distance > _SAME_PROBABILITY) & self._present & other._present
+        if self._numbered_like(other):
+            differs = rows_differ(self.matrix, other.matrix) & self._present & other._present
             return self._keys_at(np.flatnonzero(differs))
-        shared = (state for state in self if state in other)
-        return [s for s in shared if not _same(self.probabilities(s), other.probabilities(s))]
+        return [state for state in self if self._differs(other, state)]
+
+    def _differs(self, other: "Policy", key: Hashable) -> bool:
+        shared = key in self and key in other
+        return shared and not _same(self.probabilities(key), other.probabilities(key))
+
+    def _numbered_like(self, other: "Policy") -> bool:
+        same_space = self._space is other._space or self._space.same_as(other._space)
+        return same_space and self.matrix.shape == other.matrix.shape
 
     def probabilities(self, state: Hashable) -> dict[Any, float]:
         """The probability of each action that the policy may take in `state`."""
@@ -134,6 +144,11 @@ class Policy(StateView[Any]):
     def randomised(self) -> Bools:
         """(states,) array: whether the policy may take more than one action in each state."""
         return frozen(np.diff(self.matrix.indptr) > 1)
+
+    @cached_property
+    def randomises(self) -> bool:
+        """Whether it does so anywhere."""
+        return bool(self.randomised.any())
 
     @cached_property
     def pairs(self) -> Ints:
@@ -155,6 +170,12 @@ class Policy(StateView[Any]):
     def _rest(self) -> str:
         mixed = np.count_nonzero(np.diff(self.matrix.indptr)[self._present][_SHOWN:] > 1)
         return super()._rest() + (f", {mixed:,} of them randomised" if mixed else "")
+
+
+def rows_differ(first: Sparse, second: Sparse) -> Bools:
+    """For each row of two policies' matrices, whether some probability differs."""
+    distance = abs(first - second)
+    return by_group(np.maximum, distance.data, distance.indptr) > _SAME_PROBABILITY
 
 
 def _same(first: Mapping[Any, float], second: Mapping[Any, float]) -> bool:

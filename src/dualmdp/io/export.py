@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from enum import Enum
 from numbers import Real
@@ -13,62 +13,22 @@ from typing import Any
 
 import numpy as np
 
-from dualmdp.core.arrays import Ints, by_group, first_largest, owners
+from dualmdp.core.arrays import Ints, owners
 from dualmdp.core.known_model import KnownModel
 from dualmdp.core.labels import plain
 from dualmdp.core.mdp import END
 from dualmdp.core.result_data import ResultData
 from dualmdp.core.solution import Constraint
 from dualmdp.core.sweep_data import SweepData
-from dualmdp.core.views import NO_PRICE, mix_text
+from dualmdp.core.views import NO_PRICE
 from dualmdp.io.archive import FilePath, as_path, replacing
+from dualmdp.io.result_table import Columns, columns
 
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 """Text that a spreadsheet would run, or that looks as if it had been guarded against that."""
 
-_ROUNDING = 1e-12
-"""A loss below this share of its state's value shows as 0: it is a few thousand float epsilons."""
 
-
-def columns(found: ResultData) -> dict[str, list[Any]]:
-    """A row for each state. What does not apply, as an action in a terminal state, is None.
-
-    Where the policy randomises, the action is the mix in words, and the runner-up is the best
-    action outside the mix.
-    """
-    space, policy, chosen = found.space, found.policy, found.policy.pairs
-    losses = found.losses.array
-    others = np.where(np.isnan(losses), -np.inf, -losses)
-    others[policy.matrix.indices] = -np.inf
-    second = first_largest(others, space.first_pair)
-    second[(chosen < 0) | np.isinf(others[second])] = -1
-    loss = np.where(second >= 0, losses[second] - policy.matrix @ losses, np.nan)
-    loss[np.abs(loss) < _ROUNDING * np.abs(found.value.array)] = 0.0
-
-    def actions(pairs: Any) -> list[Any]:
-        return [None if pair < 0 else space.action_of(pair) for pair in pairs.tolist()]
-
-    def numbers(array: Any) -> list[Any]:
-        return [number if math.isfinite(number) else None for number in array.tolist()]
-
-    table: dict[str, list[Any]] = {
-        "state": list(space.states),
-        "action": actions(chosen),
-        "value": numbers(found.value.array),
-        "occupancy": numbers(by_group(np.add, found.occupancy.array, space.first_pair)),
-        "runner_up": actions(second),
-        "runner_up_loss": numbers(loss),
-    }
-    if policy.randomised.any():
-        table["probabilities"] = [None] * len(space.states)
-    for index in np.flatnonzero(policy.randomised).tolist():
-        chances = policy.probabilities(space.states[index])
-        table["action"][index] = mix_text(chances)
-        table["probabilities"][index] = {str(action): p for action, p in chances.items()}
-    return table
-
-
-def model_columns(tables: KnownModel, minimize: bool) -> dict[str, list[Any]]:
+def model_columns(tables: KnownModel, minimize: bool) -> Columns:
     """A row for each outcome, and one for each terminal state. A tuple spans several columns."""
     space, outcomes = tables.space, tables.outcomes()
     pair, ends = owners(outcomes.first), np.flatnonzero(np.diff(space.first_pair) == 0)
@@ -84,7 +44,7 @@ def model_columns(tables: KnownModel, minimize: bool) -> dict[str, list[Any]]:
     return table
 
 
-def _label_columns(name: str, labels: Sequence[Any], positions: Ints) -> dict[str, list[Any]]:
+def _label_columns(name: str, labels: Sequence[Any], positions: Ints) -> Columns:
     widths = {len(label) if isinstance(label, tuple) else 0 for label in labels}
     parts = {name: list(labels)}
     if len(widths) == 1 and min(widths) > 1:
@@ -94,13 +54,20 @@ def _label_columns(name: str, labels: Sequence[Any], positions: Ints) -> dict[st
     }
 
 
-def write_csv(table: dict[str, list[Any]], path: FilePath) -> None:
+def write_csv(table: Columns, path: FilePath) -> None:
+    write_blocks([table], path)
+
+
+def write_blocks(blocks: Iterable[Columns], path: FilePath) -> None:
+    """Write consecutive parts of one table as CSV."""
     # The byte-order mark is what makes a spreadsheet read accents as UTF-8.
     with replacing(path) as raw:
         file = io.TextIOWrapper(raw, "utf-8-sig", "backslashreplace", newline="")
         writer = csv.writer(file)
-        writer.writerow(map(_cell, table))
-        writer.writerows(zip(*(map(_cell, column) for column in table.values()), strict=True))
+        for position, table in enumerate(blocks):
+            if position == 0:
+                writer.writerow(map(_cell, table))
+            writer.writerows(zip(*(map(_cell, column) for column in table.values()), strict=True))
         file.detach()
 
 
@@ -112,7 +79,7 @@ def path_for_partial(path: FilePath) -> FilePath:
     return file.with_suffix(f".partial{file.suffix}")
 
 
-def frame(table: dict[str, list[Any]]) -> Any:
+def frame(table: Columns) -> Any:
     try:
         import pandas
     except ImportError:
@@ -142,10 +109,14 @@ def as_json(found: ResultData) -> dict[str, Any]:
         "repeats": found.repeats,
         "seed": found.seed,
         "discount": found.discount,
+        "horizon": found.horizon,
+        "average": found.average,
+        "duration": found.duration,
         "minimize": found.minimize,
         "start_value": found.start_value,
         "reward_range": found.reward_range,
         "unknown": found.unknown,
+        "endless_loss": found.endless_loss,
         "open_states": found.open_states,
         "coverage": found.coverage and vars(found.coverage),
         "constraints": {name: _constraint(each) for name, each in found.constraints.items()},
@@ -173,7 +144,7 @@ def _constraint(constraint: Constraint) -> dict[str, Any]:
     return asdict(constraint) | ({"note": NO_PRICE} if math.isnan(constraint.shadow_price) else {})
 
 
-def _records(table: dict[str, list[Any]]) -> list[dict[str, Any]]:
+def _records(table: Columns) -> list[dict[str, Any]]:
     return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
 
 

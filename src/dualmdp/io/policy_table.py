@@ -2,33 +2,31 @@
 
 import ast
 import re
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dualmdp.core.errors import InputError, show
-from dualmdp.core.policies import as_written
 from dualmdp.core.views import mix_text
+from dualmdp.core.written_policy import WrittenPolicy, as_written
 from dualmdp.io import cells
+from dualmdp.io.headers import name_key
 from dualmdp.io.table import Table
 
 _PERCENTAGE = re.compile(r" \((\d+(?:\.\d+)?(?:e-\d+)?)%\)(?:, |$)")
 
 
-class WrittenPolicy(dict[Hashable, Any]):
-    """Text does not keep a label's type, so states and actions are matched by how they print."""
-
-    def __missing__(self, state: Hashable) -> Any:
-        text = as_written(state)
-        if text not in self:
-            raise KeyError(state)
-        return self[text]
+_STAGE_NAMES = "stage", "t", "period"
 
 
 def read(table: Table) -> WrittenPolicy:
     roles, names = table.layout.roles, table.layout.names
     mixes = [column for column in table.layout.others if names[column] == "probabilities"][:1]
-    columns = [*roles["state"], *roles["action"], *mixes]
+    timing = _stage_column(table)
+    columns = list(dict.fromkeys([*roles["state"], *roles["action"], *mixes, *timing]))
     query = f"select {', '.join(f'c{c}' for c in columns)} from t"
     fetched = dict(zip(columns, table.fetch(query), strict=True))
     if "runner_up" in names:  # `Result.to_csv` writes "2.0" beside gaps only if that is the label.
@@ -49,19 +47,73 @@ def read(table: Table) -> WrittenPolicy:
             actions[row] if mix is None else _mix(table, row, mixes[0], mix, choices[row])
             for row, mix in enumerate(written)
         ]
-    policy = WrittenPolicy()
-    for row, (state, choice) in enumerate(zip(states, choices, strict=True)):
-        if state is None or choice is None:
-            continue
-        if str(state) in policy:
-            raise InputError(
-                f"{table.name}, {table.place([row])}: state {show(state)} is given twice"
-            )
-        if _is_mix_text(choice):
+    rows = [row for row, state in enumerate(states) if not (state is None or choices[row] is None)]
+    for row in rows:
+        if _is_mix_text(choice := choices[row]):
             problem = f"{show(choice)} is a rounded mix; keep the column 'probabilities' beside it"
             raise table.fault(table.place([row]), roles["action"][0], problem)
-        policy[str(state)] = choice
+    if not timing:
+        return _by_state(table, rows, states, choices)
+
+    rest = labels([column for column in roles["state"] if column not in timing])
+    read_stages = partial(_by_stage, table, rows, timing[0], labels(timing), rest, choices)
+    repeats = len({str(states[row]) for row in rows}) < len(rows)
+    if repeats or ("runner_up" in names and timing[0] not in roles["state"]):
+        policy = WrittenPolicy()
+        policy.by_stage = read_stages()
+        policy.update(
+            {(t, s): x for t, rule in enumerate(policy.by_stage) for s, x in rule.items()}
+        )
+        return policy
+    # With one row for each state, the column may be a remark on the state or a part of it.
+    policy = _by_state(table, rows, states, choices)
+    with suppress(InputError):
+        policy.by_stage = read_stages()
     return policy
+
+
+def _stage_column(table: Table) -> list[int]:
+    """The column that may hold the stage, if there is one."""
+    layout = table.layout
+    state = layout.roles["state"]
+    free = [*layout.others, *(state if len(state) > 1 else ())]
+    return [c for name in _STAGE_NAMES for c in free if name_key(layout.names[c]) == name][:1]
+
+
+def _by_state(
+    table: Table, rows: list[int], states: list[Any], choices: list[Any]
+) -> WrittenPolicy:
+    policy = WrittenPolicy()
+    for row in rows:
+        if str(states[row]) in policy:
+            raise InputError(
+                f"{table.name}, {table.place([row])}: state {show(states[row])} is given twice"
+            )
+        policy[str(states[row])] = choices[row]
+    return policy
+
+
+def _by_stage(
+    table: Table,
+    rows: list[int],
+    column: int,
+    stages: list[Any],
+    states: list[Any],
+    choices: list[Any],
+) -> list[WrittenPolicy]:
+    rows_at = defaultdict(list)
+    for row in rows:
+        if not str(stages[row]).isdecimal():
+            problem = f"{show(stages[row])} is not a stage, which is a whole number from 0"
+            raise table.fault(table.place([row]), column, problem)
+        rows_at[int(stages[row])].append(row)
+    missing = [t for t in range(len(rows_at)) if t not in rows_at]
+    if missing:
+        raise InputError(
+            f"{table.name}, column {table.layout.names[column]!r}: no row has stage {missing[0]}; "
+            "stages count from 0, and none may be left out"
+        )
+    return [_by_state(table, rows_at[t], states, choices) for t in range(len(rows_at))]
 
 
 def _is_mix_text(action: Any) -> bool:

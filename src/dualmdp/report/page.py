@@ -6,15 +6,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
+from operator import attrgetter
 from string import Template
-from typing import Any, NamedTuple
+from typing import Any
 
 from dualmdp.core.console import encodable
 from dualmdp.core.errors import InputError
 from dualmdp.core.result_data import ResultData
 from dualmdp.core.solution import Status
+from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.views import NO_PRICE
-from dualmdp.report import summary
+from dualmdp.report import explanations, summary
+from dualmdp.report.explanations import amount, number
+from dualmdp.report.page_rows import RowsOf, StateRow, stages_shown, state_rows
 
 _PAGE_SIZE = 50  # Rows on a page of the table of all states.
 _LISTED = 10  # Rows in the short tables.
@@ -29,39 +33,17 @@ _CAUTIONS = {
 }
 
 
-class _StateRow(NamedTuple):
-    """A row of the page's tables. None is an empty cell."""
-
-    state: str
-    advice: str
-    value: float | None
-    visits: float | None
-    next_best: str | None
-    loss: float | None
-
-
 def in_notebook(result: ResultData) -> str:
     header, *rows = summary.policy_rows(result, _LISTED)
     above = "<br>".join(map(escape, summary.headline(result)))
     remarks = summary.rows_left_out(result, _LISTED) + summary.remarks(result)
     below = "<br>".join(map(escape, remarks))
-    html = f"<p>{above}</p>{_table(header, rows, {2})}<p>{below}</p>"
+    html = f"<p>{above}</p>{_table(header, rows, set(range(2, len(header))))}<p>{below}</p>"
     return encodable(f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>')
 
 
-def render(result: ResultData, columns: dict[str, list[Any]], title: str | None) -> str:
-    """`columns` is the result's table, with a row for each state."""
-    name = "Cost" if result.minimize else "Value"
-    unknown = set(result.unknown)
-    header = ["State", "Do this", name, "Visits", "Next best", "Loss from the next best"]
-    rows = []
-    for state, action, value, visits, second, loss in zip(*list(columns.values())[:6], strict=True):
-        advice = "(no advice)" if state in unknown else "(the end)"
-        if action is not None or state in result.policy:
-            advice = str(action)
-        next_best = None if loss is None else str(second)
-        rows.append(_StateRow(str(state), advice, value, visits, next_best, loss))
-
+def render(result: ResultData, rows_of: RowsOf, title: str | None) -> str:
+    rows, header = state_rows(result, rows_of), _header(result)
     improvable = any(row.loss and row.loss < 0 for row in rows)
     heading = "The policy and what it is worth" if improvable else "The best policy found"
     body = [
@@ -75,16 +57,58 @@ def render(result: ResultData, columns: dict[str, list[Any]], title: str | None)
         _section("Close calls", *_close_calls(result, rows, header)),
         _section("In pictures", _picture(result)),
     ]
-    data = [[float(f"{x:.6g}") if isinstance(x, float) else x for x in row] for row in rows]
+    data = list(map(attrgetter(*header), rows))
+    shown = json.dumps([list(map(_datum, row)) for row in data], separators=(",", ":"))
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.substitute(
         title=escape(title or heading),
         body="\n".join(body),
-        table=_table(header, rows[:_PAGE_SIZE], {2, 3, 5}),
-        rows=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
+        table=_state_table(header, rows[:_PAGE_SIZE]),
+        rows=shown.replace("<", "\\u003c"),
+        scope="".join(map(_paragraph, _scope(result))),
+        advice=list(header).index("advice"),
         page_size=_PAGE_SIZE,
         footer=escape(f"Made by dualmdp. {summary.headline(result)[0]}"),
     )
+
+
+def _header(result: ResultData) -> dict[str, str]:
+    """The heading of each field of a `StateRow` that says something under this criterion."""
+    name = "Cost" if result.minimize else "Value"
+    header = {"state": "State", "stages": "Stages"} if result.horizon else {"state": "State"}
+    header["advice"] = "Do this"
+    if not result.average:
+        header["value"] = f"{name} to come" if result.horizon else name
+    elif result.gain_varies:
+        header["value"] = f"Average {result.units.per_time}"
+    if result.average:
+        header["bias"] = explanations.relative_name(result).capitalize()
+    return header | {
+        "visits": "Visits",
+        "next_best": "Next best",
+        "loss": "Loss from the next best",
+    }
+
+
+def _datum(cell: Any) -> Any:
+    """A cell for the page's script. JSON has no infinity, so that goes as text."""
+    if not isinstance(cell, float):
+        return cell
+    return float(f"{cell:.6g}") if math.isfinite(cell) else json.dumps(cell)
+
+
+def _scope(result: ResultData) -> Iterator[str]:
+    if not isinstance(result.policy, StagedPolicy):
+        return
+    yield (
+        "A state has a row for each stretch of stages with the same advice. Visits are for the "
+        "whole stretch, and the other figures for its first stage."
+    )
+    if (shown := stages_shown(result.policy)) < result.policy.stages:
+        yield (
+            f"To keep this page small, its tables stop after stage {shown - 1:,}. The result's CSV "
+            "file has every stage."
+        )
 
 
 def _cautions(result: ResultData) -> list[str]:
@@ -93,14 +117,17 @@ def _cautions(result: ResultData) -> list[str]:
         lines.append(f"This policy may go over the budget for {name}.")
     if result.coverage and result.coverage.gain <= 0 and not result.constraints:
         lines.append("The log shows no sure gain from this policy, so keep what you do.")
+    if endless := result.endless_loss:
+        states = summary.counted(len(endless), "state")
+        lines.append(f"From {states}, this policy risks a loss that never ends.")
     if result.unknown:
         states = summary.counted(len(result.unknown), "state")
         lines.append(f"There is no advice for {states}, for lack of data.")
     return lines
 
 
-def _what_to_do(result: ResultData, rows: list[_StateRow], header: list[str]) -> list[str]:
-    policy = result.policy
+def _what_to_do(result: ResultData, rows: list[StateRow], header: dict[str, str]) -> list[str]:
+    policy = summary.first_policy(result)
     if not policy:
         return [_paragraph("There is no advice yet.")]
     advised = policy.array >= 0
@@ -109,34 +136,25 @@ def _what_to_do(result: ResultData, rows: list[_StateRow], header: list[str]) ->
         for action, mixed in zip(policy.array[advised], policy.randomised[advised], strict=True)
     ).most_common(4)
     shares = "; ".join(f"{advice} in {summary.counted(count, 'state')}" for advice, count in common)
-    lines = [
-        "Whenever a decision is due, look up the present state and take its action. "
-        f"The most common advice is {shares}."
-    ]
-    if policy.randomised.any():
+    when = " at stage 0" if result.horizon else ""
+    lines = [f"{explanations.how_to_use(result)} The most common advice{when} is {shares}."]
+    if result.policy.randomises:
         lines.append("Where actions have percentages, pick one at random with those chances.")
     visited = sorted((row for row in rows if row.visits), key=lambda row: -(row.visits or 0))
-    busiest = [row[:4] for row in visited[:_LISTED]]
-    lines.append(
-        "These states come up most. Visits are counted like rewards, so later ones count less."
-    )
-    return [*map(_paragraph, lines), _table(header[:4], busiest, {2, 3})]
+    lines.append(f"These states come up most. {explanations.visits(result)}")
+    kept = {field: name for field, name in header.items() if field not in ("next_best", "loss")}
+    return [*map(_paragraph, lines), _state_table(kept, visited[:_LISTED])]
 
 
 def _start_value(result: ResultData) -> list[str]:
-    verb, name = ("cost", "cost") if result.minimize else ("earn", "reward")
-    if math.isnan(result.start_value):
-        return ["That is not known yet, because some starting states have no data."]
-    percent = f"{100 * result.discount:.10g}%"
-    lines = [
-        f"From the start, this policy is expected to {verb} {_number(result.start_value)} in all. "
-        f"Each step's {name} counts {percent} as much as that of the step before."
-    ]
-    if coverage := result.coverage:
-        change = f"{_number(abs(coverage.gain))} {'better' if coverage.gain > 0 else 'worse'}"
+    lines, verb = list(explanations.worth(result)), "cost" if result.minimize else "earn"
+    if (coverage := result.coverage) and not math.isnan(result.start_value):
+        change = (
+            f"{amount(result, abs(coverage.gain))} {'better' if coverage.gain > 0 else 'worse'}"
+        )
         lines.append(
-            f"The behaviour in the log would {verb} about {_number(coverage.logged_value)}. This "
-            f"policy is estimated to be {change if coverage.gain else 'no different'}."
+            f"The behaviour in the log would {verb} about {amount(result, coverage.logged_value)}. "
+            f"This policy is estimated to be {change if coverage.gain else 'no different'}."
         )
     return lines
 
@@ -148,7 +166,8 @@ def _constraints(result: ResultData) -> Iterator[str]:
     ]
     if not rows:
         return
-    yield _table(["Budget", "Limit", "Expected use", "Worth of one more unit"], rows, {1, 2, 3})
+    limit = f"Limit{result.units.suffix}"
+    yield _table(["Budget", limit, "Expected use", "Worth of one more unit"], rows, {1, 2, 3})
     yield _paragraph(
         "The last column, the shadow price, is how much better the result would be with one more "
         "unit of that budget. Budgets hold on average, not in every run."
@@ -160,7 +179,7 @@ def _constraints(result: ResultData) -> Iterator[str]:
 def _side_costs(result: ResultData) -> Iterator[str]:
     if uses := summary.unlimited_side_costs(result):
         yield _table(["Side cost", "Expected use"], uses.items(), {1})
-        yield _paragraph("These are totals from the start, in which later steps count less.")
+        yield _paragraph(explanations.side_costs(result))
 
 
 def _confidence(result: ResultData) -> list[str]:
@@ -173,22 +192,24 @@ def _confidence(result: ResultData) -> list[str]:
             f"The figures are estimates from {source}. They come with no guarantee: a "
             "better policy may exist, and the true figures may differ."
         ]
-    regret = summary.rounded_up(certificate.regret)
+    if math.isinf(certificate.regret):
+        return ["There is no limit on how much better another policy may do."]
+    regret = summary.rounded_up(certificate.regret) + result.units.suffix
     if certificate.kind == "exact":
-        slight = certificate.regret <= _ROUNDING * abs(result.start_value)
+        slight = certificate.regret <= _ROUNDING * abs(result.start_value) < math.inf
         margin = ", beyond rounding" if slight else f" by more than {regret}"
         return [f"The figures are exact for the model as given. No {other} does better{margin}."]
-    low, high = map(_number, certificate.value_interval)
+    low, high = map(number, certificate.value_interval)
     kind = "is proved" if certificate.kind == "rigorous" else "rests on a statistical approximation"
     truth = "the future is like the log" if log else "the simulator is true to life"
     return [
         f"With {100 * certificate.confidence:.10g}% confidence, the true figure lies between {low} "
-        f"and {high}, and no {other} does better by more than {regret}.",
+        f"and {high}{result.units.suffix}, and no {other} does better by more than {regret}.",
         f"This {kind}, from {source}. It assumes that {truth}.",
     ]
 
 
-def _close_calls(result: ResultData, rows: list[_StateRow], header: list[str]) -> list[str]:
+def _close_calls(result: ResultData, rows: list[StateRow], header: dict[str, str]) -> list[str]:
     rivalled = [row for row in rows if row.loss is not None and row.visits]
     if not rivalled:
         return [_paragraph("No state that comes up has a second action to compare with.")]
@@ -197,6 +218,8 @@ def _close_calls(result: ResultData, rows: list[_StateRow], header: list[str]) -
         "These are the states in which the next best action loses least, if it is taken once. "
         "Where that loss is small, other concerns may tip the choice."
     ]
+    if result.average:
+        lines.append(f"Each loss is a single amount, and not one {result.units.per_time}.")
     if result.constraints:
         lines.append("Each loss counts the use of a budget at its shadow price.")
     if (closest[0].loss or 0) < 0:
@@ -206,9 +229,8 @@ def _close_calls(result: ResultData, rows: list[_StateRow], header: list[str]) -
             f"In {summary.counted(len(result.open_states), 'state')} the data do not yet "
             "prove that the advice is the very best."
         )
-    kept = 0, 1, 4, 5
-    table = _table([header[i] for i in kept], [[row[i] for i in kept] for row in closest], {3})
-    return [*map(_paragraph, lines), table]
+    kept = {field: header[field] for field in header if field not in ("value", "bias", "visits")}
+    return [*map(_paragraph, lines), _state_table(kept, closest)]
 
 
 def _picture(result: ResultData) -> str:
@@ -227,20 +249,19 @@ def _paragraph(words: str) -> str:
     return f"<p>{escape(words)}</p>"
 
 
+def _state_table(header: dict[str, str], rows: list[StateRow]) -> str:
+    numeric = {i for i, field in enumerate(header) if field in ("value", "bias", "visits", "loss")}
+    return _table(list(header.values()), map(attrgetter(*header), rows), numeric)
+
+
 def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], numeric: set[int]) -> str:
     def line(tag: str, cells: Sequence[Any]) -> str:
         html = ""
         for column, cell in enumerate(cells):
             kind = ' class="number"' if column in numeric else ""
-            shown = _number(cell) if isinstance(cell, float) else escape(cell or "")
+            shown = number(cell) if isinstance(cell, float) else escape(cell or "")
             html += f"<{tag}{kind}>{shown}</{tag}>"
         return f"<tr>{html}</tr>"
 
     head, body = line("th", header), "".join(line("td", row) for row in rows)
     return f'<div class="scroll"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
-
-
-def _number(number: float) -> str:
-    if math.isnan(number):
-        return "not known"
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"

@@ -11,11 +11,13 @@ from dualmdp.core.console import printable
 from dualmdp.core.errors import show
 from dualmdp.core.result_data import ResultData
 from dualmdp.core.solution import Status
+from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.sweep_data import SweepData, lacks_prices
-from dualmdp.core.views import NO_PRICE, mix_text
+from dualmdp.core.views import NO_PRICE, Policy, mix_text
 
 _LISTED_STATES = 8  # As many as keep a sentence to a line or two.
 _LISTED_PAIRS = 5
+_LISTED_STRETCHES = 3  # Of stages with one action, in a line of the table.
 _LONGEST_LABEL = 80  # The width of a terminal.
 _STATUS = {
     Status.SOLVED: "Solved exactly",
@@ -37,17 +39,19 @@ def summary(result: ResultData, rows: int = 10) -> str:
 def headline(result: ResultData) -> list[str]:
     spent = f" after {result.calls:,} calls" if result.calls else ""
     seed = "" if result.seed is None else f", seed {result.seed}"
-    name = "Cost" if result.minimize else "Value"
+    name, units = "Cost" if result.minimize else "Value", result.units
     lines = [
         f"{_STATUS[result.status]}{spent} ({counted(len(result.states), 'state')}, "
-        f"{counted(result.space.pairs, 'pair')}, discount {result.discount}{seed})."
+        f"{counted(result.space.pairs, 'pair')}, {_criterion(result)}{seed})."
     ]
     known = not math.isnan(result.start_value)
     certificate = result.certificate
-    value = f"{name} from the start: {format(result.start_value, '.6g') if known else 'not known'}"
+    value = f"{name} from the start: {units.amount(result.start_value) if known else 'not known'}"
     if certificate is None:
         return [*lines, f"{value} (an estimate)." if known else f"{value}."]
-    regret = f"Regret: at most {rounded_up(certificate.regret)}"
+    regret = f"Regret: at most {rounded_up(certificate.regret)}{units.suffix}"
+    if math.isinf(certificate.regret):
+        regret = "Regret: no finite bound"
     if certificate.kind == "exact":
         return [*lines, f"{value}.", f"{regret}."]
     low, high = certificate.value_interval
@@ -58,13 +62,47 @@ def headline(result: ResultData) -> list[str]:
     ]
 
 
-def policy_rows(result: ResultData, rows: int) -> list[tuple[str, str, str]]:
+def _criterion(result: ResultData) -> str:
+    if result.average:
+        return "long-run average"
+    parts = [f"horizon {result.horizon}"] if result.horizon else []
+    if result.discount != 1:
+        per_time = f" {result.units.per_time}" if result.duration else ""
+        parts.append(f"discount {result.discount}{per_time}")
+    return ", ".join(parts) or "no discount"
+
+
+def policy_rows(result: ResultData, rows: int) -> list[tuple[str, ...]]:
     """A header, and the first states with their actions and values."""
-    table = [("state", "action", "cost" if result.minimize else "value")]
-    for state in islice(result.policy, rows):
-        action = choice_text(result.policy.choice(state), text)
-        table.append((text(state), action, f"{result.value.get(state, math.nan):.6g}"))
+    name, policy = "cost" if result.minimize else "value", result.policy
+    numbers = {f"{name} at t=0" if result.horizon else name: result.first_value}
+    if result.bias is not None:
+        numbers = (numbers if result.gain_varies else {}) | {"bias": result.bias}
+    table = [("state", "action", *numbers)]
+    for state in islice(first_policy(result), rows):
+        if isinstance(policy, StagedPolicy):
+            action = _schedule(policy, state)
+        else:
+            action = choice_text(policy.choice(state), text)
+        figures = (f"{column.get(state, math.nan):.6g}" for column in numbers.values())
+        table.append((text(state), action, *figures))
     return table
+
+
+def first_policy(result: ResultData) -> Policy:
+    return result.policy.at(0) if isinstance(result.policy, StagedPolicy) else result.policy
+
+
+def _schedule(policy: StagedPolicy, state: Hashable) -> str:
+    """A state's actions through the stages: ``wait; cut from t=2``."""
+    stretches = policy.stretches(state)
+    parts = [
+        choice_text(policy.choice((t, state)), text) + (f" from t={t}" if t else "")
+        for t in (each.start for each in stretches[:_LISTED_STRETCHES])
+    ]
+    if len(stretches) > _LISTED_STRETCHES:
+        parts.append(counted(len(stretches) - _LISTED_STRETCHES, "more change"))
+    return "; ".join(parts)
 
 
 def choice_text(choice: Any, name: Callable[[Any], str]) -> str:
@@ -73,23 +111,46 @@ def choice_text(choice: Any, name: Callable[[Any], str]) -> str:
 
 
 def rows_left_out(result: ResultData, rows: int) -> list[str]:
-    return _more(len(result.policy) - rows, "states")
+    return _more(len(first_policy(result)) - rows, "states")
 
 
 def sweep_summary(sweep: SweepData, most: int = 20) -> str:
     """The table, and at most `most` changes and as many notes."""
-    columns, changes, notes = sweep.columns(), sweep.changes, sweep.notes
+    columns, notes = sweep.columns(), sweep.notes
+    changes = sum(map(len, sweep.changed_keys.values()))
     columns.pop("note", None)  # The cautions say the same.
     cells = [[text(name), *(_cell(name, x) for x in column)] for name, column in columns.items()]
     cells[0][1:] = map(value_text, sweep.values)
-    lines = [*_aligned(list(zip(*cells, strict=True))), "", *sweep_cautions(sweep)]
-    lines += [
-        f"Between {value_text(low)} and {value_text(high)}, state {show(state)} changes "
-        f"from {choice_text(before, show)} to {choice_text(after, show)}."
-        for state, before, after, (low, high) in changes[:most]
+    lines = [
+        *_aligned(list(zip(*cells, strict=True))),
+        "",
+        *_sweep_units(sweep),
+        *sweep_cautions(sweep),
     ]
-    lines += _more(len(changes) - most, "changes") if changes else [no_changes(sweep)]
+    lines += [
+        f"Between {value_text(low)} and {value_text(high)}, {_place(sweep, state)} changes "
+        f"from {choice_text(before, show)} to {choice_text(after, show)}."
+        for state, before, after, (low, high) in islice(sweep.each_change(), most)
+    ]
+    lines += _more(changes - most, "changes") if changes else [no_changes(sweep)]
     return printable("\n".join([*lines, *notes[:most], *_more(len(notes) - most, "notes")]))
+
+
+def _place(sweep: SweepData, key: Any) -> str:
+    return f"state {show(key[1])} at t={key[0]}" if sweep.staged else f"state {show(key)}"
+
+
+def sweep_suffix(sweep: SweepData) -> str:
+    """The units of the results, if they all have the same."""
+    suffixes = {result.units.suffix for result in sweep.results if result}
+    return suffixes.pop() if len(suffixes) == 1 else ""
+
+
+def _sweep_units(sweep: SweepData) -> list[str]:
+    if sweep.horizons_differ:
+        return ["Each amount is over its own horizon, and the policies are compared at t=0."]
+    suffix = sweep_suffix(sweep)
+    return [f"Each figure is the amount{suffix}."] if suffix else []
 
 
 def sweep_cautions(sweep: SweepData) -> list[str]:
@@ -106,7 +167,8 @@ def sweep_cautions(sweep: SweepData) -> list[str]:
 def no_changes(sweep: SweepData) -> str:
     if sum(result is not None for result in sweep.finished) < 2:
         return "There are no two policies to compare."
-    return "The finished runs agree." if sweep.partial else "No state changes its action."
+    action = "first action" if sweep.horizons_differ else "action"
+    return "The finished runs agree." if sweep.partial else f"No state changes its {action}."
 
 
 def limits_in_doubt(result: ResultData) -> list[str]:
@@ -142,8 +204,9 @@ def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
 
 
 def remarks(result: ResultData) -> list[str]:
-    lines = [*_side_cost_lines(result), *_coverage_lines(result)]
-    if mixed := result.space.states_at(np.flatnonzero(result.policy.randomised)):
+    lines = [*value_remarks(result), *_side_cost_lines(result), *_coverage_lines(result)]
+    at_some_stage = result.policy.randomised.reshape(-1, len(result.states)).any(axis=0)
+    if mixed := result.space.states_at(np.flatnonzero(at_some_stage)):
         lines.append(f"The policy picks its action at random in {_some(mixed)}.")
     if result.unknown:
         lines.append(f"There are no data to go on in {_some(result.unknown)}, so no advice there.")
@@ -152,21 +215,40 @@ def remarks(result: ResultData) -> list[str]:
     return [*lines, *result.notes]
 
 
+def value_remarks(result: ResultData) -> Iterator[str]:
+    """What the value from the start hides about the values of the states."""
+    name = "cost" if result.minimize else "reward"
+    if result.gain_varies:
+        gain = result.value.array
+        low, high = (
+            f"{result.units.amount(gain[index])} from state {show(result.states[index])}"
+            for index in (np.nanargmin(gain), np.nanargmax(gain))
+        )
+        yield f"The average {name} depends on where the run starts: it ranges between {low} and {high}."
+    if endless := result.endless_loss:
+        yield f"From {_some(endless)}, this policy risks a loss that never ends."
+        if math.isinf(result.start_value) and len(endless) < len(first_policy(result)):
+            yield "The start includes such a state. For a finite figure, start from another."
+
+
 def _side_cost_lines(result: ResultData) -> Iterator[str]:
+    units = result.units
     for name, each in result.constraints.items():
         most = f" (at most {each.use_interval[1]:.6g})" if each.use_interval[1] > each.use else ""
         price = each.shadow_price
         priced = NO_PRICE if math.isnan(price) else f"a shadow price of {price:.4g}"
-        yield f"{text(name)}: uses {each.use:.6g}{most} of {each.limit:.6g}, with {priced}."
+        yield f"{text(name)}: uses {each.use:.6g}{most} of {units.amount(each.limit)}, with {priced}."
     exact = result.certificate and result.certificate.kind == "exact"
     for name, use in unlimited_side_costs(result).items():
-        amount = f"{use:.6g}" if exact else f"about {use:.6g}"
+        amount = units.amount(use) if exact else f"about {units.amount(use)}"
         amount = "an unknown amount" if math.isnan(use) else amount
         yield f"{text(name)}: uses {amount}, with no limit."
 
 
 def unlimited_side_costs(result: ResultData) -> dict[str, float]:
-    return {name: use for name, use in result.side_costs.items() if name not in result.constraints}
+    # Under the average, time passes at a rate of 1, which is not worth saying.
+    said = {*result.constraints, result.duration if result.average else None}
+    return {name: use for name, use in result.side_costs.items() if name not in said}
 
 
 def _coverage_lines(result: ResultData) -> Iterator[str]:
@@ -175,7 +257,7 @@ def _coverage_lines(result: ResultData) -> Iterator[str]:
     name, better, worse = ("cost", "less", "more") if result.minimize else ("value", "more", "less")
     change = f"about {abs(coverage.gain):.3g} {better if coverage.gain > 0 else worse}"
     yield (
-        f"The logged behaviour's {name} is about {coverage.logged_value:.6g}, "
+        f"The logged behaviour's {name} is about {result.units.amount(coverage.logged_value)}, "
         f"and this policy's {change if coverage.gain else 'the same'}."
     )
     yield (
