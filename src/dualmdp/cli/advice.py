@@ -8,8 +8,11 @@ _TERM = rf"{_QUOTED}|\(.*?\)|[^\s,:]+"
 """A key or a value of a dictionary as a message writes it: text, a tuple, a number or a word."""
 
 _VALUE = rf"\{{.*?\}}|\[.*?\]|\(.*?\)|{_QUOTED}|\w+(?:\.\d+)?|"
-_COMPOUNDS = "reward_range|side_cost_ranges|time_limit|same_step|dead_ends"
-_WORDS = "columns|terminal|episodes|decimal|sheet|method|guarantee|tolerance|rtol|discount"
+_COMPOUNDS = "reward_range|value_range|longest_run|side_cost_ranges|time_limit|same_step|dead_ends"
+_WORDS = (
+    "columns|terminal|episodes|decimal|sheet|method|guarantee|tolerance|rtol|"
+    "discount|horizon|average|final|duration"
+)
 _KEYWORD = re.compile(rf"(?<![\w'\"])(?:({_COMPOUNDS}|{_WORDS})=({_VALUE})|({_COMPOUNDS})\b)")
 """A keyword with its value, or one that is no plain word. After a quote, it is a user's label."""
 
@@ -29,7 +32,7 @@ def _option(keyword: str, value: str) -> str:
         return " ".join(f"{option} {word}" for word in words) + (" ..." if "..." in value else "")
     if value in ("", "True"):
         return option
-    separator = " " if keyword == "reward_range" else ","
+    separator = " " if keyword in ("reward_range", "value_range") else ","
     return f"{option} {separator.join(map(_typed, re.findall(_TERM, value.strip('()[]'))))}"
 
 

@@ -19,7 +19,7 @@ from dualmdp.cli.output import BAD_INPUT, INFEASIBLE, INTERRUPTED, Output
 from dualmdp.core.console import printable
 
 app = typer.Typer(
-    help="Find the optimal policy of a discounted Markov decision process, with a bound on regret.",
+    help="Find the optimal policy of a Markov decision process, with a bound on regret.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -41,7 +41,7 @@ def _command(*groups: o.Options) -> Callable[[_Command], _Command]:
 
 
 @_command(
-    o.PROBLEM_OR_LOG + o.DISCOUNT + o.SAMPLING + o.CONSTRAINT + o.SIDE_COST_RANGE,
+    o.PROBLEM_OR_LOG + o.CRITERION + o.SAMPLING + o.CONSTRAINT + o.SIDE_COST_RANGE,
     o.option("method", str, "guided, streaming, uniform, spd or spd-printed.", default="guided"),
     o.SINGLE_RUN + o.READING_LOGS + o.OUTPUT,
 )
@@ -51,7 +51,7 @@ def learn(**given: Any) -> None:
 
 
 @_command(
-    o.PROBLEM + o.DISCOUNT,
+    o.PROBLEM + o.CRITERION,
     o.option("tolerance", float, "The error allowed in any state's value."),
     o.RTOL + o.START + o.CONSTRAINT + o.READING + o.OUTPUT,
 )
@@ -60,12 +60,15 @@ def solve(**given: Any) -> None:
     Output.of(given).deliver(Job(given).solve)
 
 
-_POLICY = "file.py:name of a mapping or a function, a table of states and actions, or a .dmdp file."
+_POLICY = (
+    "file.py:name of a mapping or a function, a table of states and actions, or a .dmdp file. "
+    "Under --horizon it may take (t, state), or have a column 'stage'."
+)
 
 
 @_command(
     o.option("policy", str, _POLICY, default=...),
-    o.PROBLEM_OR_LOG + o.DISCOUNT + o.SAMPLING + o.SINGLE_RUN + o.READING_LOGS + o.OUTPUT,
+    o.PROBLEM_OR_LOG + o.CRITERION + o.SAMPLING + o.SINGLE_RUN + o.READING_LOGS + o.OUTPUT,
 )
 def evaluate(**given: Any) -> None:
     """Find what a policy of your own is worth, and how far from optimal it can be."""
@@ -74,7 +77,9 @@ def evaluate(**given: Any) -> None:
 
 @_command(
     o.PROBLEM_OR_LOG,
-    o.option("discount", str, "One discount, or several: 0.9,0.95,0.99."),
+    o.option("discount", str, "One discount, or several: 0.9,0.95,0.99. 1 is the total."),
+    o.option("horizon", str, "One number of decisions, or several: 5,10,20."),
+    o.FINAL_OR_AVERAGE,
     o.repeated("constraint", "NAME=LIMITS", "One limit, or several: fuel=10,20,30."),
     o.option(
         "vary", str, "An argument of the problem's function: price=3,4,5.", metavar="NAME=VALUES"

@@ -1,10 +1,12 @@
 """What a command's arguments ask for, in calls of the public interface."""
 
+import math
 import sys
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from functools import cached_property
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ Done = tuple["dm.Result", dict[str, Any]]
 
 _PASSED_ON = (
     "budget tolerance rtol time_limit confidence method noise "
-    "reward_range seed workers checkpoint same_step progress"
+    "reward_range value_range longest_run seed workers checkpoint same_step progress"
 )
 _ROUNDING = 1e-9
 """A loss below this share of the value that it is lost from counts as none."""
@@ -51,8 +53,8 @@ class Job:
 
     def sweep(self) -> "dm.Sweep":
         given = self._given
-        if "discount" in given:
-            given["discount"] = _one_or_more(given["discount"])
+        for name in given.keys() & {"discount", "horizon"}:
+            given[name] = _one_or_more(given[name])
         if "vary" not in given:
             return dm.sweep(self._problem, **self._options(_one_or_more))
         ((name, values),) = load.assigned("--vary", [given["vary"]], _one_or_more).items()
@@ -62,8 +64,12 @@ class Job:
         build = load.builder(given["problem"], self._assignments)
         self._problem = build(**{name: values[0]})
         options = self._options(_one_or_more)
-        if name.replace("-", "_") in {key.replace("-", "_") for key in options | self._assignments}:
+        taken = "discount", *options, *self._assignments
+        if name.replace("-", "_") in {key.replace("-", "_") for key in taken}:
             raise dm.InputError(f"--vary gives {name}, and so does another option; keep one")
+        # A function that takes any keyword would be handed --horizon and the like too.
+        name = name.replace("-", "_")
+        build.__signature__ = Signature([Parameter(name, Parameter.KEYWORD_ONLY)])  # type: ignore[attr-defined]
         return dm.sweep(build, **options, **{name: values})
 
     @cached_property
@@ -88,7 +94,7 @@ class Job:
         given = self._given
         if ("problem" in given) == ("log" in given):
             raise dm.InputError("give either a problem or --log FILE")
-        table = self._picked("dead_ends episodes decimal sheet")
+        table = self._picked("duration dead_ends episodes decimal sheet")
         if "columns" in given:
             table["columns"] = load.assigned("--columns", given["columns"], lambda x: x.split(","))
         if "terminal" in given:
@@ -101,6 +107,8 @@ class Job:
             if self._assignments:
                 _refuse(["set"], _BUILDER)
             return table
+        if "final" in given:
+            table.pop("decimal", None)  # It may be meant for a table of final worths.
         _refuse(table, "a table")
         return None
 
@@ -111,7 +119,7 @@ class Job:
 
     @property
     def _is_ready_problem(self) -> bool:
-        return hasattr(self._problem, "discount")
+        return isinstance(self._problem, dm.problems.Problem)
 
     def _as(self, form: str) -> Any:
         """A ready problem's "model" or "simulator", and anything else as it is."""
@@ -124,12 +132,22 @@ class Job:
     def _picked(self, names: str) -> dict[str, Any]:
         return {name: self._given[name] for name in names.split() if name in self._given}
 
+    @cached_property
+    def _criterion(self) -> dict[str, Any]:
+        """What the options ask to be optimised, or else a ready problem's own criterion."""
+        from dualmdp.api.sweep_arguments import Variant
+
+        given = self._given
+        asked = self._picked("discount horizon") | ({"average": True} if given["average"] else {})
+        if "final" in given:
+            # Under --vary, each value may have other states.
+            states = None if "vary" in given else getattr(self._as("simulator"), "states", None)
+            asked["final"] = load.final(given["final"], states, given.get("decimal"))
+        return asked if "vary" in given else Variant(asked, {}).options_for(self._problem)
+
     def _options(self, limit: Callable[[str], Any] = load.literal) -> dict[str, Any]:
         given = self._given
-        options = self._picked(_PASSED_ON)
-        options["discount"] = given.get("discount", getattr(self._problem, "discount", None))
-        if options["discount"] is None:
-            raise dm.InputError("give --discount, such as --discount 0.95")
+        options = self._picked(_PASSED_ON) | self._criterion
         if "guarantee" in given:
             kind = given["guarantee"]
             options["guarantee"] = None if kind.lower() == "none" else kind
@@ -156,18 +174,19 @@ class Job:
             return {}
         model = self._as("model")
         start = self._options().get("start")
-        exact: dict[str, Any] = {"discount": result.discount, "tolerance": 0, "start": start}
+        exact = self._criterion | {"tolerance": 0, "start": start}
         best, true = dm.solve(model, **exact), dm.evaluate(result.policy, model, **exact)
-        regret = abs(best.start_value - true.start_value)
+        optimum, value = best.start_value, true.start_value
+        same = math.isclose(value, optimum, rel_tol=_ROUNDING)
 
         def is_optimal(state: Any) -> bool:
             rivals = result.policy.probabilities(state).keys() - {best.policy[state]}
             return all(best.losses[state, a] <= _ROUNDING * abs(best.value[state]) for a in rivals)
 
         figures = {
-            "optimum": best.start_value,
-            "value": true.start_value,
-            "regret": regret if regret > _ROUNDING * abs(best.start_value) else 0.0,
+            "optimum": optimum,
+            "value": value,
+            "regret": 0.0 if same else abs(optimum - value),
             "optimal_states": sum(map(is_optimal, result.policy)),
         }
         return {"exact": figures}

@@ -147,6 +147,45 @@ def check_worths(texts: Sequence[str], states: Sequence[Any]) -> None:
             raise dm.InputError(f"--terminal {text}: the worth must be a finite number")
 
 
+def final(texts: Sequence[str], states: Sequence[Any] | None, decimal: str | None) -> Any:
+    """What ``--final`` gives. Worths are matched to `states`, if known, by how those print."""
+    files = [text for text in texts if "=" not in text or Path(text).is_file()]
+    if files and len(texts) > 1:
+        raise dm.InputError(
+            f"--final takes STATE=WORTH for each state, or one file, not {files[0]!r}"
+        )
+    if not files:
+        return _matched(_typed_worths(texts), states)
+    if ".py" in files[0] and not is_table(files[0]):
+        return named_object(files[0])
+    if not Path(files[0]).is_file():
+        raise dm.InputError(
+            f"--final takes STATE=WORTH, a table or file.py:name, and there is no file {files[0]!r}"
+        )
+    from dualmdp.io.worth_table import read_worths
+
+    return _matched(list(read_worths(files[0], decimal).items()), states)
+
+
+def _typed_worths(texts: Sequence[str]) -> list[tuple[Any, Any]]:
+    return [(state, literal(worth)) for state, _, worth in (t.rpartition("=") for t in texts)]
+
+
+def _matched(worths: list[tuple[Any, Any]], states: Sequence[Any] | None) -> dict[Any, Any]:
+    """Worths under the problem's own labels. Without `states`, text is read as in Python."""
+    by_text = {str(state): state for state in states or ()}
+    matched = {}
+    for written, worth in worths:
+        state = by_text.get(str(written), literal(written) if isinstance(written, str) else written)
+        if states is not None and str(state) not in by_text:
+            raise dm.InputError(f"--final names {written!r}, which is not one of the states")
+        state = by_text.get(str(state), state)
+        if state in matched:
+            raise dm.InputError(f"--final gives state {state!r} twice")
+        matched[state] = worth
+    return matched
+
+
 def assigned(option: str, texts: Sequence[str], read: Callable[[str], Any]) -> dict[str, Any]:
     values = {}
     for text in texts:

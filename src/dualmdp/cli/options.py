@@ -20,7 +20,7 @@ def option(
 def _problem(default: Any) -> Options:
     help = (
         "file.py:name, a table of transitions, or a ready problem: taxi, inventory, queue, "
-        "car_rental, riverswim, forest or garnet."
+        "car_rental, riverswim, forest, garnet, lost_sales, servers, airline or shortest_path."
     )
     declared = typer.Argument(default, help=help, show_default=False)
     return [Parameter("problem", Parameter.KEYWORD_ONLY, default=declared, annotation=str)]
@@ -39,12 +39,31 @@ PROBLEM_OR_LOG = [
 SET = repeated(
     "assignments", "NAME=VALUE", "An argument of the function that builds the problem.", "--set"
 )
-DISCOUNT = option("discount", float, "At least 0 and below 1. A ready problem has its own.")
+_DISCOUNT = (
+    "From 0 to 1, where 1 is the total until the run ends. Give this, --horizon or --average, "
+    "unless a ready problem's own will do."
+)
+FINAL_OR_AVERAGE = [
+    *repeated(
+        "final",
+        "STATE=WORTH",
+        "What a state is worth after the horizon. Or a table of states and worths, or "
+        "file.py:name of a mapping or a function.",
+    ),
+    *option("average", bool, "The long-run average per unit of time.", "--average", default=False),
+]
+CRITERION = [
+    *option("discount", float, _DISCOUNT),
+    *option("horizon", int, "The number of decisions. There is no discount unless one is given."),
+    *FINAL_OR_AVERAGE,
+]
 START = option(
     "start", str, "The state that regret is measured from, as in Python: 3, (0, 2) or low."
 )
 RTOL = option("rtol", float, "The same as a share of the value. Either one suffices.")
-CONSTRAINT = repeated("constraint", "NAME=LIMIT", "A cap on an expected discounted side cost.")
+CONSTRAINT = repeated(
+    "constraint", "NAME=LIMIT", "A cap on a side cost's expected total, or on its average."
+)
 SIDE_COST_RANGE = repeated("side_cost_range", "NAME=LO,HI", "The range of one step's side cost.")
 
 SAMPLING = [
@@ -57,6 +76,13 @@ SAMPLING = [
         "The range of one step's reward or cost.",
         metavar="LO HI",
     ),
+    *option(
+        "value_range",
+        tuple[float, float],
+        "The least and the most that any state can be worth, to certify --discount 1.",
+        metavar="LO HI",
+    ),
+    *option("longest_run", int, "The most steps that a run can take, to certify --discount 1."),
     *START,
     *option("seed", int, "The same seed gives the same result."),
     *option("workers", int, "Processes that make the calls.", default=1),
@@ -89,6 +115,7 @@ READING = [
     *repeated(
         "terminal", "STATE[=WORTH]", "A state of a table in which the run is over, and its worth."
     ),
+    *option("duration", str, "The column that says how long each step takes.", metavar="COLUMN"),
     *option("dead_ends", str, "'terminal' ends the run in states that have no rows."),
     *option("decimal", str, "The decimal mark, if a table leaves it open."),
     *option("sheet", str, "The sheet of a workbook."),

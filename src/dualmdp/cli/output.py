@@ -33,6 +33,7 @@ class Output:
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Output":
         inputs = [given.get(name) for name in ("problem", "log", "checkpoint", "policy")]
+        inputs += given.get("final") or ()
         return cls(inputs, given["out"], given.get("report"), given.get("plot"), given["as_json"])
 
     def __post_init__(self) -> None:
@@ -74,10 +75,7 @@ class Output:
             _write(self.file, partial(_store, result, further), unfinished)
             _write(self.report, result.report, unfinished)
         finally:
-            text = (
-                json.dumps(result.to_dict() | further) if self.as_json else _text(result, further)
-            )
-            print(text)
+            print(_json(result, further) if self.as_json else _text(result, further))
 
     def _show_sweep(self, sweep: "dm.Sweep") -> None:
         try:
@@ -85,7 +83,7 @@ class Output:
             _write(self.plot, sweep.plot, sweep.partial)
         finally:
             results = tuple(found and _with_options(found) for found in sweep.results)
-            print(json.dumps(sweep.to_dict()) if self.as_json else replace(sweep, results=results))
+            print(_json(sweep, {}) if self.as_json else replace(sweep, results=results))
 
     def _check(self, file: Path | None, *endings: str) -> None:
         if file is None:
@@ -141,7 +139,13 @@ def _store(found: Any, further: dict[str, Any], file: Path) -> None:
         from dualmdp.io.archive import replacing
 
         with replacing(file) as draft:
-            draft.write(json.dumps(found.to_dict() | further).encode() + b"\n")
+            draft.write(_json(found, further).encode() + b"\n")
+
+
+def _json(found: Any, further: dict[str, Any]) -> str:
+    from dualmdp.io.export import for_json
+
+    return json.dumps(found.to_dict() | for_json(further))
 
 
 def _missed(result: Any) -> bool:
@@ -155,9 +159,10 @@ def _with_options(result: Any) -> Any:
 def _text(result: "dm.Result", further: dict[str, Any]) -> str:
     text: str = _with_options(result).summary(_PRINTED_STATES)
     if exact := further.get("exact"):
+        places, units = "stages and states" if result.horizon else "states", result.units
         text += (
             f"\n\nAgainst the exact model: the action is optimal in {exact['optimal_states']:,} of "
-            f"{len(result.policy):,} states. The optimum is {exact['optimum']:.6g}, this policy "
-            f"gives {exact['value']:.6g}, and its regret is {exact['regret']:.3g}."
+            f"{len(result.policy):,} {places}. The optimum is {units.amount(exact['optimum'])}, "
+            f"this policy gives {exact['value']:.6g}, and its regret is {exact['regret']:.3g}."
         )
     return text

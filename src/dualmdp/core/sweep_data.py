@@ -77,7 +77,7 @@ class SweepData:
 
     @cached_property
     def changed_keys(self) -> dict[int, Sequence[Any]]:
-        """For the position of each finished result, where it differs from the finished one before."""
+        """For the position of each finished result, where it differs from the one before."""
         changed: dict[int, Sequence[Any]] = {row: () for row, _ in self._policies}
         for (_, old), (row, new) in pairwise(self._policies):
             if (

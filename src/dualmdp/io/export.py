@@ -125,7 +125,7 @@ def as_json(found: ResultData) -> dict[str, Any]:
         "history": [asdict(past) for past in found.history],
         "states": _records(columns(found)),
     }
-    return {key: _plain(value) for key, value in document.items()}
+    return {key: for_json(value) for key, value in document.items()}
 
 
 def series_as_json(sweep: SweepData) -> dict[str, Any]:
@@ -137,7 +137,7 @@ def series_as_json(sweep: SweepData) -> dict[str, Any]:
         "rows": _records(sweep.columns()),
         "changes": [change._asdict() for change in sweep.changes],
     }
-    return {key: _plain(value) for key, value in document.items()}
+    return {key: for_json(value) for key, value in document.items()}
 
 
 def _constraint(constraint: Constraint) -> dict[str, Any]:
@@ -148,7 +148,8 @@ def _records(table: Columns) -> list[dict[str, Any]]:
     return [dict(zip(table, row, strict=True)) for row in zip(*table.values(), strict=True)]
 
 
-def _plain(value: Any) -> Any:
+def for_json(value: Any) -> Any:
+    """The value in types that JSON can hold. A number that is not finite becomes None."""
     value = plain(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else None
@@ -157,5 +158,5 @@ def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple | list) else str(value)
+        return {str(key): for_json(item) for key, item in value.items()}
+    return [for_json(item) for item in value] if isinstance(value, tuple | list) else str(value)

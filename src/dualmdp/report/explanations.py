@@ -77,7 +77,8 @@ def worth(result: ResultData) -> Iterator[str]:
         )
     else:
         figure += "" if result.units.suffix else " in all"
-        yield f"From the start, this policy is expected to {verb} {figure}. {_weights(result, name)}"
+        weights = _weights(result, name)
+        yield f"From the start, this policy is expected to {verb} {figure}. {weights}"
     if result.horizon:
         yield _after_the_horizon(result, name)
     yield from summary.value_remarks(result)

@@ -224,7 +224,7 @@ def value_remarks(result: ResultData) -> Iterator[str]:
             f"{result.units.amount(gain[index])} from state {show(result.states[index])}"
             for index in (np.nanargmin(gain), np.nanargmax(gain))
         )
-        yield f"The average {name} depends on where the run starts: it ranges between {low} and {high}."
+        yield f"The average {name} depends on the start, and lies between {low} and {high}."
     if endless := result.endless_loss:
         yield f"From {_some(endless)}, this policy risks a loss that never ends."
         if math.isinf(result.start_value) and len(endless) < len(first_policy(result)):
@@ -237,7 +237,8 @@ def _side_cost_lines(result: ResultData) -> Iterator[str]:
         most = f" (at most {each.use_interval[1]:.6g})" if each.use_interval[1] > each.use else ""
         price = each.shadow_price
         priced = NO_PRICE if math.isnan(price) else f"a shadow price of {price:.4g}"
-        yield f"{text(name)}: uses {each.use:.6g}{most} of {units.amount(each.limit)}, with {priced}."
+        limit = units.amount(each.limit)
+        yield f"{text(name)}: uses {each.use:.6g}{most} of {limit}, with {priced}."
     exact = result.certificate and result.certificate.kind == "exact"
     for name, use in unlimited_side_costs(result).items():
         amount = units.amount(use) if exact else f"about {units.amount(use)}"
