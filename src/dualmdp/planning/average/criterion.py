@@ -1,19 +1,94 @@
-"""The average criterion."""
+"""The long-run reward per unit of time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from dualmdp.core.arrays import Floats, Sparse
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Sparse, by_group
 from dualmdp.core.mdp import MDP
+from dualmdp.planning.average.bound import errors_of
+from dualmdp.planning.average.chain import AverageChain
+from dualmdp.planning.average.evaluation import drift, durations
+from dualmdp.planning.average.iteration import Iterate, iterate
+from dualmdp.planning.average.multichain import best_policy
 from dualmdp.planning.criterion import Criterion
-from dualmdp.planning.values import Optimum, System
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE
+from dualmdp.planning.values import Optimum, Values
+
+_LEAST_SCALE = 1e-15
+"""No state's scale counts as less than this fraction of the largest reward that the policy pays."""
+
+_INSTANT = 1e-3
+"""In the search for a first policy, a step of duration 0 takes this part of the shortest other."""
+
+_SAME_GAIN = 1e-9
+"""`losses` takes gains as equal if they differ by less than this fraction of their size."""
 
 
 @dataclass(frozen=True)
 class Average(Criterion):
+    """A value is a gain g and a bias h, with ``g = max Pg`` and ``h = max (r − gτ + Ph)``.
+
+    The second maximum is over the pairs that attain the first. Every row must sum to 1.
+    """
+
     def optimise(
         self, mdp: MDP, tolerance: float | None = None, guess: Floats | None = None
     ) -> Optimum:
-        raise NotImplementedError
+        """By default, the error is within 1e-7 of the gain that absolute rewards would give.
 
-    def chain(self, mdp: MDP, policy: Sparse) -> System:
-        raise NotImplementedError
+        Most models have one gain, and `iterate` solves them. Where gains differ, steps take no
+        time, or rounding is too coarse for it, its policy starts multichain policy iteration.
+        """
+        mdp = replace(mdp, ends=False) if mdp.ends else mdp
+        takes_time = mdp.duration is None or mdp.duration.all()
+        first = iterate(mdp if takes_time else _slowed(mdp), tolerance, guess)
+        if takes_time and first.solved:
+            return _one_gain(mdp, first, tolerance)
+        with np.errstate(all="ignore"):  # The bias of a nearly closed set of states can overflow.
+            own = best_policy(mdp, first.choice)
+            least = _LEAST_SCALE * np.abs(mdp.reward[own.choice]).max()
+            allowed = tolerance or RELATIVE_TOLERANCE * np.maximum(own.scale, least)
+            errors = errors_of(own, np.zeros(mdp.states) + (0.0 if tolerance == 0 else allowed))
+        return Optimum(own.gain, own.choice, mdp.pairs, errors, allowed, bias=own.bias)
+
+    def chain(self, mdp: MDP, policy: Sparse) -> AverageChain:
+        duration = None if mdp.duration is None else policy @ mdp.duration
+        return AverageChain(policy @ mdp.transitions, duration)
+
+    def advantage(self, mdp: MDP, values: Values) -> Floats:
+        """What each pair gains over its state's bias: ``r − gτ + Ph − h``."""
+        earned = values.value[mdp.pair_state] * durations(mdp)
+        return mdp.reward - earned + drift(mdp, values.relative)[0]
+
+    def losses(self, mdp: MDP, values: Values) -> Floats:
+        """What is lost in total by taking each pair once, and following the policy after that.
+
+        A pair that lowers the gain loses a little in every unit of time for ever, so its loss is
+        ``inf``. Likewise, one that raises the gain of a policy that is not optimal has ``-inf``.
+        """
+        change, noise = drift(mdp, values.value, noise=_SAME_GAIN * np.abs(values.value))
+        finite = 0.0 - self.advantage(mdp, values)
+        return np.where(np.abs(change) > noise, np.copysign(np.inf, -change), finite)
+
+
+def _one_gain(mdp: MDP, found: Iterate, tolerance: float | None) -> Optimum:
+    gain, errors = np.full(mdp.states, found.gain), np.full(mdp.states, found.error)
+    allowed = tolerance or RELATIVE_TOLERANCE * abs(found.gain)
+    return Optimum(gain, found.choice, mdp.pairs, errors, allowed, bias=found.bias)
+
+
+def _slowed(mdp: MDP) -> MDP:
+    """A model with nearly the same best policy, in which every step takes time.
+
+    The gain is first made positive, so that no policy gains by spending time in the slowed steps.
+    """
+    duration = durations(mdp)
+    timed = duration > 0
+    if not timed.any():
+        return replace(mdp, duration=None)
+    rates = np.divide(mdp.reward, duration, out=np.full(mdp.pairs, -np.inf), where=timed)
+    best = by_group(np.maximum, rates, mdp.first_pair)
+    reward = mdp.reward - best[best > -np.inf].min() * duration
+    instant = _INSTANT * duration[timed].min()
+    return replace(mdp, reward=reward, duration=np.where(timed, duration, instant))

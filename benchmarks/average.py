@@ -1,0 +1,234 @@
+"""`solve(average=True)` beside its peers. ``python -m benchmarks.average [PART OF A NAME ...]``.
+
+All get the same model and the same accuracy, 1e-6 of the gain, and each answer is checked. A peer
+is stopped after `CAP` seconds, and is then counted as if it had finished, so a ratio marked ">"
+is too low. mdpsolver takes Python lists, and is left out where those would not fit in memory.
+"""
+
+import multiprocessing
+import signal
+import sys
+import time
+
+import mdpsolver
+import numpy as np
+from scipy import sparse, stats
+
+import dualmdp as dm
+from benchmarks.models import (
+    _all_pairs,
+    _network,
+    _pairs,
+    four_queues,
+    inventory,
+    scattered,
+    tandem,
+)
+from benchmarks.shared import best_time, print_table
+from benchmarks.solve import milliseconds
+from benchmarks.yardstick import geometric_mean
+
+CAP = 10
+SWEEPS = 2, 5, 20, 100, 500, 2000
+MOST_ENTRIES = 1.5e7
+STAY = 0.1
+"""The probability of staying put that the peers get in periodic models, which they cannot solve."""
+
+
+def lost_sales(lead, most, penalty=9, mean=5):
+    """Zipkin's model. A state is the stock and the orders under way, at most `most` in all."""
+    shape = (most + 1,) * lead
+    cells = np.indices((*shape, most + 1), np.int16).reshape(lead + 1, -1)
+    stock, *orders = cells[:, cells.sum(axis=0) <= most].astype(int)
+    codes, state = np.unique(
+        np.ravel_multi_index([stock, *orders[:-1]], shape), return_inverse=True
+    )
+    asked = np.arange(most + 1)
+    chances = np.r_[stats.poisson.pmf(asked[:-1], mean), stats.poisson.sf(most - 1, mean)]
+    left = np.maximum(stock[:, None] - asked, 0)
+    following = [left + orders[0][:, None], *(order[:, None] for order in orders[1:])]
+    targets = codes.searchsorted(np.ravel_multi_index(following, shape))
+    held = left @ chances
+    return _pairs(state, orders[-1], targets, chances, -held - penalty * (mean - stock + held), 1)
+
+
+def criss_cross(places, load=0.6):
+    """One server chooses between two queues, of which the first feeds a second server."""
+    unit = 1 / (2 * load + 3)
+    servers = [[(0, 1, 2 * unit, 0), (2, None, 2 * unit, 0)], [(1, None, unit, 0)]]
+    return _network(places, {0: load * unit, 2: load * unit}, servers, np.ones(3))
+
+
+def maintenance(levels, parts):
+    """Parts wear at random. Any of them may be replaced, and one visit is paid for once."""
+    shape = (levels,) * parts
+    state, action = _all_pairs(levels**parts, 2**parts)
+    subsets = np.indices((2,) * parts).reshape(parts, -1).T
+    wear = np.stack(np.unravel_index(state, shape), axis=1) * (1 - subsets[action])
+    rates = np.linspace(0.2, 0.5, parts)
+    targets = np.minimum(wear[:, None] + subsets, levels - 1) @ levels ** np.arange(parts)[::-1]
+    running = (4 * (wear / levels) ** 2 + 50 * (wear == levels - 1)).sum(axis=1)
+    costs = running + 20 * subsets[action].sum(axis=1) + 40 * (action > 0)
+    return _pairs(
+        state, action, targets, np.where(subsets, rates, 1 - rates).prod(axis=1), -costs, 1
+    )
+
+
+def reservoir(levels, seasons):
+    """Release water at a price that goes by the season. The period is the number of seasons."""
+    state, release = _all_pairs(levels * seasons, 9)
+    state, release = state[release <= state % levels], release[release <= state % levels]
+    season, level = np.divmod(state, levels)
+    phase = 2 * np.pi * season / seasons
+    chances = stats.binom.pmf(np.arange(8), 7, 0.45 + 0.35 * np.cos(phase)[:, None])
+    filled = np.minimum((level - release)[:, None] + np.arange(8), levels - 1)
+    targets = (season[:, None] + 1) % seasons * levels + filled
+    return _pairs(state, release, targets, chances, (2 + np.sin(phase)) * np.sqrt(release), 1)
+
+
+MODELS = {
+    "lost sales, lead time 2": lambda: lost_sales(2, 44),
+    "lost sales, lead time 3": lambda: lost_sales(3, 28),
+    "lost sales, lead time 4": lambda: lost_sales(4, 32),
+    "scattered 1e3": lambda: scattered(1000),
+    "scattered 1e4, 3 successors": lambda: scattered(10_000, 5, 3),
+    "scattered 1e5": lambda: scattered(100_000),
+    "scattered 1e6, 3 successors": lambda: scattered(1_000_000, 4, 3),
+    "queue 1,000": lambda: tandem(1000, 1),
+    "tandem 100²": lambda: tandem(100),
+    "criss-cross 30³": lambda: criss_cross(30),
+    "four queues 10⁴": lambda: four_queues(10),
+    "inventory 1,000": lambda: inventory(1000, 100, 20),
+    "maintenance 100²": lambda: maintenance(100, 2),
+    "maintenance 30³": lambda: maintenance(30, 3),
+    "periodic reservoir 100 by 12": lambda: reservoir(100, 12),
+    "periodic reservoir 200 by 52": lambda: reservoir(200, 52),
+}
+
+
+def relative_value_iteration(state, P, rewards, tolerance):
+    """Its time and its gain, or the cap and None. Rows are put in the order that is fastest."""
+    size = P.shape[1]
+    first = np.searchsorted(state, np.arange(size))
+    same_actions = np.ptp(np.bincount(state)) == 0
+    if same_actions:
+        order = np.arange(len(state)).reshape(size, -1).T.ravel()
+        P, rewards = P[order], rewards[order]
+
+    def run():
+        bias, deadline = np.zeros(size), time.perf_counter() + CAP
+        while time.perf_counter() < deadline:
+            q = P @ bias
+            q += rewards
+            best = (
+                q.reshape(-1, size).max(axis=0) if same_actions else np.maximum.reduceat(q, first)
+            )
+            change = best - bias
+            low, high = change.min(), change.max()
+            if high - low <= tolerance:
+                return (low + high) / 2
+            bias = best - best[0]
+        return None
+
+    seconds, gain = best_time(run)
+    return min(seconds, CAP), gain
+
+
+def mdpsolver_time(state, P, rewards, tolerance, check):
+    """Its best time and the setting that gave it. The number of sweeps is searched downhill."""
+    first = np.searchsorted(state, np.arange(P.shape[1] + 1)).tolist()
+
+    def nested(items, starts):
+        return [items[begin:end] for begin, end in zip(starts, starts[1:], strict=False)]
+
+    given = {
+        "rewards": nested(rewards.tolist(), first),
+        "tranMatProbs": nested(nested(P.data.tolist(), P.indptr.tolist()), first),
+        "tranMatColumns": nested(nested(P.indices.tolist(), P.indptr.tolist()), first),
+    }
+    times = {}
+
+    def child(pipe, limit, options):
+        model = mdpsolver.model()
+        model.mdp(**given)
+        signal.setitimer(signal.ITIMER_REAL, limit)  # Nothing else can stop its C++ loop.
+        began = time.perf_counter()
+        model.solve(tolerance=tolerance, criterion="average", makeFinalCheck=False, **options)
+        seconds = time.perf_counter() - began
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        pipe.send((seconds, model.getPolicy()))
+
+    def timed(sweeps, parallel=True):
+        if (sweeps, parallel) not in times:
+            ours, theirs = multiprocessing.Pipe()
+            limit = min([CAP, *times.values()]) + 0.01
+            arguments = theirs, limit, {"parIterLim": sweeps, "parallel": parallel}
+            process = multiprocessing.get_context("fork").Process(target=child, args=arguments)
+            process.start()
+            theirs.close()
+            try:
+                seconds, policy = ours.recv()
+                check(first[:-1] + np.array(policy))
+            except EOFError:
+                seconds = CAP
+            process.join()
+            times[sweeps, parallel] = seconds
+        return times[sweeps, parallel]
+
+    at = SWEEPS.index(100)
+    for move in -1, 1:
+        while 0 <= at + move < len(SWEEPS) and timed(SWEEPS[at]) > timed(SWEEPS[at + move]):
+            at += move
+    timed(SWEEPS[at], parallel=False)
+    sweeps, parallel = min(times, key=times.get)
+    return times[sweeps, parallel], f"k={sweeps}" + ("" if parallel else ", serial")
+
+
+def shown(seconds):
+    return ("over " if seconds >= CAP else "") + milliseconds(seconds)
+
+
+def measure(name):
+    state, action, P, rewards, _ = MODELS[name]()
+    model = dm.Model.from_pairs(state, action, P, rewards=rewards)
+    exact = dm.solve(model, average=True).start_value
+    tolerance = 1e-6 * abs(exact)
+    ours, result = best_time(lambda: dm.solve(model, average=True, tolerance=tolerance))
+    assert np.abs(result.value.array - exact).max() <= 1.1 * tolerance
+    assert result.certificate.regret <= tolerance
+
+    def check(pairs):
+        only = dm.Model.from_pairs(state[pairs], action[pairs], P[pairs], rewards=rewards[pairs])
+        assert abs(dm.solve(only, average=True).start_value - exact) <= 1.2 * tolerance
+
+    if name.startswith("periodic"):
+        P = (1 - STAY) * P + STAY * sparse.eye(P.shape[1], format="csr")[state]
+    iterating, gain = relative_value_iteration(state, P, rewards, tolerance)
+    assert gain is None or abs(gain - exact) <= 1.1 * tolerance
+    theirs, setting = np.inf, None
+    if P.nnz <= MOST_ENTRIES:
+        theirs, setting = mdpsolver_time(state, P, rewards, tolerance, check)
+    faster = min(iterating, theirs)
+    row = [
+        name,
+        f"{P.shape[1]:,}",
+        milliseconds(ours),
+        shown(iterating),
+        f"{shown(theirs)} ({setting})" if setting else "",
+        (">" if faster >= CAP else "") + f"{faster / ours:.1f}",
+    ]
+    print(*row, sep=" | ", file=sys.stderr)
+    return row, faster / ours
+
+
+def main(wanted):
+    names = [name for name in MODELS if not wanted or any(part in name for part in wanted)]
+    rows, ratios = zip(*map(measure, names), strict=True)
+    header = ["milliseconds", "states", "dualmdp", "relative value iteration", "mdpsolver", "ratio"]
+    print_table(
+        header, [*rows, ["geometric mean", "", "", "", "", f"{geometric_mean(ratios):.1f}"]]
+    )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

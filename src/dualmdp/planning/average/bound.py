@@ -1,0 +1,112 @@
+"""A checked bound on each state's optimal gain and on a policy's, where gains may differ.
+
+Under any policy, a run comes to stay in one end component and to use only the pairs that keep it
+there. For any h, its gain is then at most the largest ``(r + Ph − h)/τ`` of those pairs (Odoni).
+With that as each component's prize, the best expected prize is a problem of total reward, whose
+value bounds the optimal gain from above. The policy's gain is bounded from below in the same way,
+on the model that has only its pairs, with their rewards negated.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.sparse import diags_array
+
+from dualmdp.core.arrays import Bools, Floats, Ints, first_largest, offsets
+from dualmdp.core.mdp import MDP
+from dualmdp.planning.average.evaluation import Evaluation, durations
+from dualmdp.planning.average.multichain import best_policy
+from dualmdp.planning.components import Graph
+from dualmdp.planning.total.criterion import Total
+from dualmdp.planning.total.quotient import Quotient
+
+_NEGLIGIBLE = 1e-6
+"""The fraction of the largest rounding that the error of the correction to h may reach."""
+
+
+def errors_of(own: Evaluation, wanted: Floats) -> Floats:
+    """The width of an interval that holds `own.gain`, the policy's true gain and the optimal one.
+
+    No more is done to narrow it once it is within `wanted`.
+    """
+    choice = own.choice
+    model = replace(own.mdp, reward=own.advantage)
+    above = _excess(model, own.rounding, own.gain, wanted / 2)
+    negated = _with_pairs(replace(model, reward=-own.advantage), choice)
+    return above + _excess(negated, own.rounding[choice], -own.gain, wanted / 2)
+
+
+def _excess(model: MDP, rounding: Floats, gain: Floats, wanted: Floats) -> Floats:
+    """How far any policy can exceed `gain`. The `model` pays the advantages."""
+    component, inside, _ = Graph(model).end_components()
+    pairs = np.flatnonzero(inside)
+    state, duration = model.pair_state[pairs], durations(model)[pairs]
+    rates = _rates(model.reward[pairs] + rounding[pairs], duration)
+    if (rates > wanted[state] / 2).any():
+        rates = _sharper_rates(_with_pairs(model, pairs), rounding[pairs])
+    # The sharper rates let a state make up for another, so both parts take their own maximum.
+    highest, rate = np.full((2, component.max() + 1), -np.inf)
+    np.maximum.at(highest, component[state], gain[state])
+    np.maximum.at(rate, component[state], rates)
+    prize = highest + rate
+    prize = np.where(rate > 0, np.nextafter(prize, np.inf), prize)
+    ceiling = np.full(model.states, prize.max())
+    if (ceiling - gain > wanted).any() and prize.max() < np.inf:
+        ceiling = np.minimum(ceiling, _best_prize(model, component, inside, prize))
+    return np.maximum(ceiling - gain, 0.0)
+
+
+def _rates(amount: Floats, duration: Floats) -> Floats:
+    """The least rate c for which ``amount ≤ cτ``."""
+    instant = np.where(amount > 0, np.inf, -np.inf)
+    return np.divide(amount, duration, out=instant, where=duration > 0)
+
+
+def _sharper_rates(model: MDP, rounding: Floats) -> Floats:
+    """Odoni's rates after h is corrected by the bias of the model that pays the advantages.
+
+    The rounding at a huge reward then counts only as often as that reward is worth collecting.
+    Pairs of duration 0 need ``r + Ph − h ≤ 0``, so they are paid a margin. On a cycle of them that
+    would gain without limit, so there rewards that cancel to within rounding are taken to cancel.
+    """
+    duration = durations(model)
+    margin = np.where(duration > 0, 0.0, rounding)
+    paid = model.reward + rounding + margin
+    timed = np.ones(model.pairs, np.bool_)
+    if not duration.all():
+        cycling = Graph(model).end_components(duration == 0).inside
+        paid[cycling] = (model.reward - rounding)[cycling]
+        component = Graph(model).end_components().label[model.pair_state]
+        timed = np.isin(component, component[duration > 0])
+    model = _with_pairs(replace(model, reward=paid), np.flatnonzero(timed))
+    own = best_policy(model, first_largest(model.reward, model.first_pair))
+    duration = duration[timed]
+    amount = own.advantage + own.rounding + own.gain[model.pair_state] * duration
+    leeway = margin[timed] + _NEGLIGIBLE * rounding[timed].max()
+    rates = np.full(len(timed), -np.inf)
+    rates[timed] = _rates(amount - np.where(duration > 0, 0.0, leeway), duration)
+    return rates
+
+
+def _with_pairs(model: MDP, pairs: Ints) -> MDP:
+    """The model of these pairs and their states. The pairs must lead to no other state."""
+    counts = np.bincount(model.pair_state[pairs], minlength=model.states)
+    rows = model.transitions[pairs]
+    return MDP(
+        offsets(counts[counts > 0]),
+        rows if counts.all() else rows[:, counts > 0],
+        model.reward[pairs],
+        ends=False,
+        duration=None if model.duration is None else model.duration[pairs],
+    )
+
+
+def _best_prize(model: MDP, component: Ints, inside: Bools, prize: Floats) -> Floats:
+    """An upper bound on the expected prize. A pair inside a component ends the run with it."""
+    reward = np.where(inside, prize[component[model.pair_state]], 0.0)
+    allowed, leak = reward > -np.inf, inside.astype(float)
+    rows = diags_array(1 - leak) @ model.transitions
+    graph = Graph(MDP(model.first_pair, rows, reward, ends=True), leak)
+    merged = Quotient(graph, allowed, component, resting=np.zeros(model.states, np.bool_))
+    best = Total().optimise(merged.mdp, 0.0)
+    return merged.to_states(best.value + best.errors)

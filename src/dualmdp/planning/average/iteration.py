@@ -1,0 +1,122 @@
+"""Policy iteration with inexact evaluation, which solves a model whose best gain is one number.
+
+For any h, with ``d = Th − h``, the optimal gain and the greedy policy's gain lie between the least
+and the largest d in every state (Odoni). The *span* is the width of that interval.
+
+A policy is evaluated with a discount α just below 1: h moves by ``(I − αP)⁻¹d``. That equals a
+random number of steps of the policy, 1/(1 − α) on average, so it converges as modified policy
+iteration does. Unlike the undiscounted system, it is well posed for periodic chains, for chains
+with several closed classes, and for the nearly closed ones that poor policies make.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import diags_array
+
+from dualmdp.core.arrays import Floats, Ints, sparse
+from dualmdp.core.mdp import MDP
+from dualmdp.planning.chain import UNDERFLOW, Chain
+from dualmdp.planning.greedy import Greedy
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE, _typical_size
+
+_RESOLUTION = 1e-4
+"""The span allowed by default, as a fraction of a typical reward."""
+
+_IN_SPAN, _IN_ERROR = 4, 5
+"""Times one row's roundoff: a span that may be rounding alone, and the bound's allowance."""
+
+# The rest trade the number of rounds against the work in each. No bound rests on them.
+_DISCOUNT = 1 - 1e-9
+_PATIENCE = 3  # Rounds in which neither the policy changes nor the span halves, before giving up.
+_MOST_ROUNDS = 50  # The same for rounds that do change the policy.
+_OF_LAST, _OF_SPAN = 0.8, 0.05  # An evaluation leaves these parts of the last residual and span.
+
+
+class Iterate(NamedTuple):
+    """Where the iteration stopped. The `error` holds for the `gain` and the regret in any case.
+
+    If `solved`, the error is allowed and the bias has a long-run mean of 0.
+    """
+
+    gain: float
+    bias: Floats
+    choice: Ints
+    error: float
+    solved: bool
+
+
+def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Iterate:
+    """Narrow Odoni's interval until it is within the tolerance, or stops narrowing.
+
+    Every duration must be positive.
+    """
+    if mdp.duration is not None:
+        step = float(mdp.duration.min())
+        found = iterate(_equal_steps(mdp, step), tolerance, None if guess is None else guess / step)
+        return found._replace(bias=step * found.bias)
+    greedy = Greedy(mdp, 1.0)
+    if guess is not None:
+        greedy.move(guess)
+    chain = Chain(greedy.rows, _DISCOUNT, ends=False)
+    resolution = math.inf if tolerance else _RESOLUTION * _typical_size(mdp.reward)
+    allowed = least_span = math.inf
+    idle = 0.0
+    while True:
+        changed, low, high, least, most = greedy.improve()
+        if changed:
+            chain.rows_changed()
+        span, gain = high - low, (low + high) / 2
+        roundoff = greedy.rounding * max(most, -least, greedy.largest)
+        error = span + _IN_ERROR * roundoff
+        if span < least_span / 2:
+            least_span, idle = span, 0.0
+        else:
+            idle += _PATIENCE / _MOST_ROUNDS if changed else 1.0
+        at_rounding = span <= max(_IN_SPAN * roundoff, UNDERFLOW)
+        wanted = tolerance or RELATIVE_TOLERANCE * max(low, -high, 0.0)
+        met = error <= wanted and span <= resolution and (at_rounding or tolerance != 0)
+        if met or at_rounding or idle >= _PATIENCE:
+            mean = _long_run_mean(chain, greedy.value, error) if met else None
+            bias = greedy.value - (mean or 0.0)
+            return Iterate(gain, bias, greedy.choice, error, solved=mean is not None)
+
+        tighter = min(_OF_LAST * allowed, _OF_SPAN * span)
+        allowed = tighter if changed or allowed == math.inf else 0.0
+        enough = max(min(wanted if tolerance != 0 else 0.0, resolution) / 8, roundoff / 4)
+        allowed = min(max(allowed, enough, 1e-6 * span), span / 8)
+        move = chain.solve_within(greedy.gain - gain, allowed)
+        greedy.move(move - (move[0] + greedy.value[0]))
+
+
+def _long_run_mean(chain: Chain, bias: Floats, error: float) -> float | None:
+    """The mean of `bias` in the long run, or None if it depends on the start.
+
+    Each pass replaces x by its mean after a random number of steps, ``(1 − α)(I − αP)⁻¹x``. That
+    keeps the long-run mean, which lies between the least and the largest x.
+    """
+    x, mean, before = bias, 0.0, math.inf
+    allowed = max(error, 1e-13 * float(np.ptp(bias)))
+    while True:
+        low, high = float(x.min()), float(x.max())
+        mean += (low + high) / 2
+        if high - low <= 4 * allowed:
+            return mean
+        if high - low > before / 2:
+            return None
+        before = high - low
+        x = (1 - _DISCOUNT) * chain.solve_within(x - (low + high) / 2, max(allowed, 1e-6 * before))
+
+
+def _equal_steps(mdp: MDP, step: float) -> MDP:
+    """Schweitzer's transformation: a pair of duration τ moves with probability ``step/τ``.
+
+    Paid its reward per unit of time, the model has the same gain, and the bias divided by `step`.
+    """
+    assert mdp.duration is not None
+    moves = step / mdp.duration
+    stays = sparse(np.arange(mdp.pairs + 1), mdp.pair_state, 1 - moves, mdp.states)
+    transitions = diags_array(moves) @ mdp.transitions + stays
+    return replace(mdp, transitions=transitions, reward=mdp.reward / mdp.duration, duration=None)

@@ -1,0 +1,99 @@
+"""Multichain policy iteration (Puterman, section 9.2), with steps that may take no time."""
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, Ints, by_group, first_largest
+from dualmdp.core.errors import StateError
+from dualmdp.core.mdp import MDP
+from dualmdp.planning.average.chain import AverageChain, classes_of
+from dualmdp.planning.average.evaluation import Evaluation, drift, durations
+from dualmdp.planning.components import Graph
+
+_GAIN_NOISE = 1e-12
+"""Gains that differ by less than this fraction of their scales count as equal."""
+
+_NEGLIGIBLE = 1e-10
+"""An advantage below this fraction of its terms may be the error of a solve, between tied pairs."""
+
+_PATIENCE = 4
+"""The most rounds in which every improvement is negligible."""
+
+
+def best_policy(mdp: MDP, choice: Ints) -> Evaluation:
+    """Improve `choice` until no pair raises a state's gain or, keeping that, its bias."""
+    choice = _taking_time(mdp, choice)
+    tried, idle = set(), 0
+    while True:
+        own = Evaluation(mdp, choice)
+        own.refine()
+        tried.add(hash(choice.tobytes()))
+        choice, negligible = _improved(own)
+        idle += negligible
+        if hash(choice.tobytes()) in tried or idle > _PATIENCE:
+            return own
+
+
+def _improved(own: Evaluation) -> tuple[Ints, bool]:
+    """The next policy, and whether it is better only by a negligible amount."""
+    mdp, held = own.mdp, own.choice[own.mdp.pair_state]
+    margin = own.advantage - own.advantage[held] - own.rounding - own.rounding[held]
+    if own.chain.classes > 1:
+        change, noise = drift(mdp, own.gain, noise=_GAIN_NOISE * own.scale)
+        change, noise = change - change[held], noise + noise[held]
+        if (change > noise).any():
+            return _switched(own, change - noise), False
+        margin[change < -noise] = -np.inf
+    choice = _without_timeless_cycles(own, _switched(own, margin))
+    return choice, not (margin > own.rounding * (_NEGLIGIBLE / 2.0**-50))[choice].any()
+
+
+def _switched(own: Evaluation, margin: Floats) -> Ints:
+    """Each state takes its pair of largest margin, if that is positive."""
+    best = first_largest(np.nan_to_num(margin, nan=-np.inf), own.mdp.first_pair)
+    return np.where(margin[best] > 0, best, own.choice)
+
+
+def _timeless(mdp: MDP, choice: Ints) -> Ints:
+    """The states of the policy's closed classes in which no time passes."""
+    duration = durations(mdp)[choice]
+    if duration.all():
+        return np.empty(0, np.int64)
+    member = classes_of(mdp.transitions[choice])
+    return np.flatnonzero((member >= 0) & ~np.isin(member, member[duration > 0]))
+
+
+def _without_timeless_cycles(own: Evaluation, choice: Ints) -> Ints:
+    """An improvement closes a cycle of duration 0 only if that gains, or through rounding."""
+    mdp = own.mdp
+    while len(states := _timeless(mdp, choice)):
+        pairs = choice[states]
+        per_step = AverageChain(mdp.transitions[pairs][:, states], None)
+        gain, scale = per_step.gain(np.c_[mdp.reward[pairs], np.abs(mdp.reward[pairs])]).T
+        gains = gain > _GAIN_NOISE * scale
+        if gains.any():
+            raise StateError(
+                "state {state} is on a cycle of steps of duration 0 that gains each time round, so "
+                "the average per unit of time has no limit. Give one of its steps a duration, or "
+                "check their rewards or costs",
+                int(states[gains.argmax()]),
+            )
+        choice[states] = own.choice[states]
+    return choice
+
+
+def _taking_time(mdp: MDP, choice: Ints) -> Ints:
+    """`choice`, or if it can stop the clock, a policy that heads for steps that take time."""
+    if not len(_timeless(mdp, choice)):
+        return choice
+    duration = durations(mdp)
+    timed = by_group(np.maximum, duration, mdp.first_pair) > 0
+    heading = Graph(mdp).route(timed).choice
+    stuck = ~timed & (heading < 0)
+    if stuck.any():
+        raise StateError(
+            "from state {state} every step that can follow has duration 0, so time stops and there "
+            "is no average per unit of time. Give one of those steps a duration",
+            int(stuck.argmax()),
+        )
+    paying = first_largest(np.where(duration > 0, mdp.reward, -np.inf), mdp.first_pair)
+    return np.where(duration[choice] > 0, choice, np.where(timed, paying, heading))
