@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -140,10 +140,17 @@ class Job:
         given = self._given
         asked = self._picked("discount horizon") | ({"average": True} if given["average"] else {})
         if "final" in given:
-            # Under --vary, each value may have other states.
-            states = None if "vary" in given else getattr(self._as("simulator"), "states", None)
-            asked["final"] = load.final(given["final"], states, given.get("decimal"))
+            asked["final"] = load.final(given["final"], self._states(), given.get("decimal"))
         return asked if "vary" in given else Variant(asked, {}).options_for(self._problem)
+
+    def _states(self) -> Sequence[Any] | None:
+        """The problem's states, unless they are yet to be found or differ along a sweep."""
+        problem = self._as("simulator")
+        if "vary" in self._given:
+            return None
+        if not isinstance(problem, dm.Simulator):
+            return list(problem.states)
+        return None if problem.state_rules.discovering else problem.state_rules.space().states
 
     def _options(self, limit: Callable[[str], Any] = load.literal) -> dict[str, Any]:
         given = self._given

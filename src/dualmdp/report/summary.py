@@ -150,7 +150,9 @@ def _sweep_units(sweep: SweepData) -> list[str]:
     if sweep.horizons_differ:
         return ["Each amount is over its own horizon, and the policies are compared at t=0."]
     suffix = sweep_suffix(sweep)
-    return [f"Each figure is the amount{suffix}."] if suffix else []
+    minimize = any(result and result.minimize for result in sweep.results)
+    column, verb = ("start_cost", "costs") if minimize else ("start_value", "earns")
+    return [f"{column} is what the policy {verb}{suffix}."] if suffix else []
 
 
 def sweep_cautions(sweep: SweepData) -> list[str]:
