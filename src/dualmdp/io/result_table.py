@@ -69,6 +69,8 @@ def rows_of(found: ResultData, rows: Ints) -> Columns:
     merit[taken.indices] = -np.inf
     second = first_largest(merit, first)
     rivalled = (chosen >= 0) & (np.append(merit, -np.inf)[second] > -np.inf)
+    # In a state with an endless loss, two actions that both keep it cannot be ranked.
+    rivalled &= ~np.isinf(value) | (np.append(losses, 0.0)[second] == -np.inf)
     second[~rivalled] = -1
     loss = np.full(len(rows), np.nan)
     loss[rivalled] = losses[second[rivalled]] - (taken @ _finite(losses))[rivalled]

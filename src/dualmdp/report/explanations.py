@@ -50,6 +50,18 @@ def visits(result: ResultData) -> str:
     )
 
 
+def losses(result: ResultData) -> list[str]:
+    if result.average:
+        return [f"Each loss is a single amount, and not one {result.units.per_time}."]
+    if result.horizon:
+        return ["Each loss is for the first of the stages in its row."]
+    if _is_discounted(result):
+        return []
+    return [
+        "An action that loses nothing once may, if it is taken every time, never reach the end."
+    ]
+
+
 def side_costs(result: ResultData) -> str:
     if result.average:
         return f"These are averages {result.units.per_time}, in the long run."

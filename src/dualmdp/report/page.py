@@ -10,6 +10,8 @@ from operator import attrgetter
 from string import Template
 from typing import Any
 
+import numpy as np
+
 from dualmdp.core.console import encodable
 from dualmdp.core.errors import InputError
 from dualmdp.core.result_data import ResultData
@@ -44,7 +46,7 @@ def in_notebook(result: ResultData) -> str:
 
 def render(result: ResultData, rows_of: RowsOf, title: str | None) -> str:
     rows, header = state_rows(result, rows_of), _header(result)
-    improvable = any(row.loss and row.loss < 0 for row in rows)
+    improvable = any(row.loss and row.loss < 0 for row in rows) or _known_to_fall_short(result)
     heading = "The policy and what it is worth" if improvable else "The best policy found"
     body = [
         *(f'<p class="caution">{escape(line)}</p>' for line in _cautions(result)),
@@ -70,6 +72,15 @@ def render(result: ResultData, rows_of: RowsOf, title: str | None) -> str:
         page_size=_PAGE_SIZE,
         footer=escape(f"Made by dualmdp. {summary.headline(result)[0]}"),
     )
+
+
+def _known_to_fall_short(result: ResultData) -> bool:
+    """Without a discount a policy can be poor although no single change of action gains."""
+    certificate = result.certificate
+    if not certificate or certificate.kind != "exact" or result.status != Status.SOLVED:
+        return False
+    values = np.abs(result.first_value.array)
+    return bool(certificate.regret > _ROUNDING * values.max(where=np.isfinite(values), initial=1.0))
 
 
 def _header(result: ResultData) -> dict[str, str]:
@@ -218,8 +229,7 @@ def _close_calls(result: ResultData, rows: list[StateRow], header: dict[str, str
         "These are the states in which the next best action loses least, if it is taken once. "
         "Where that loss is small, other concerns may tip the choice."
     ]
-    if result.average:
-        lines.append(f"Each loss is a single amount, and not one {result.units.per_time}.")
+    lines += explanations.losses(result)
     if result.constraints:
         lines.append("Each loss counts the use of a budget at its shadow price.")
     if (closest[0].loss or 0) < 0:

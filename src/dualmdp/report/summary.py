@@ -249,8 +249,8 @@ def _side_cost_lines(result: ResultData) -> Iterator[str]:
 
 
 def unlimited_side_costs(result: ResultData) -> dict[str, float]:
-    # Under the average, time passes at a rate of 1, which is not worth saying.
-    said = {*result.constraints, result.duration if result.average else None}
+    # The time that steps take is worth saying only as a plain total.
+    said = {*result.constraints, None if result.discount == 1 else result.duration}
     return {name: use for name, use in result.side_costs.items() if name not in said}
 
 
