@@ -13,7 +13,7 @@ from dualmdp.api.simulator import Simulator
 from dualmdp.core import checks
 from dualmdp.core.errors import InputError
 from dualmdp.core.labels import is_function
-from dualmdp.driver.checkpoint import describe
+from dualmdp.driver.checkpoint import describe, version_for
 from dualmdp.driver.online import Online
 from dualmdp.driver.options import Kind, options_for
 from dualmdp.io import archive, label_codes
@@ -158,23 +158,27 @@ class Learner:
         options, rules = self._online.run.options, self._simulator.state_rules
         named = dict.fromkeys(rules.sought, 0.0) | rules.worths
         more = "budget", "tolerance", "rtol", "constraints", "side_cost_ranges"
-        stored = {
+        stored: dict[str, Any] = {
             "settings": describe(options) | {name: getattr(options, name) for name in more},
             "terminal": label_codes.encode(tuple(named.items())),
             "discovery": rules.discovering and [self._max_states, self._functions],
         }
-        archive.write(path, "learner", stored | self._online.snapshot())
+        if (final := options.goal.objective.final) is not None:
+            listed = None if is_function(final) else label_codes.encode(tuple(final.items()))
+            stored["given final"] = listed
+        archive.write(path, "learner", stored | self._online.snapshot(), version_for(options))
 
     @classmethod
     def load(
-        cls, path: archive.FilePath, *, terminal: Any = None, actions: Any = None
+        cls, path: archive.FilePath, *, terminal: Any = None, actions: Any = None, final: Any = None
     ) -> "Learner":
         """Go on from what `save` wrote.
 
-        A function is not stored. If the states are listed, give `terminal` again only if it was one
-        that also accepts other labels. If they are discovered, give `terminal` again if it was a
-        function, and `actions` if they depend on the state. Named tuples come back as plain ones
-        unless their class is defined at the top of a module.
+        A function is not stored, so give `final` again if it was one. If the states are listed,
+        give `terminal` again only if it was a function that also accepts other labels. If they are
+        discovered, give `terminal` again if it was a function, and `actions` if they depend on the
+        state. Named tuples come back as plain ones unless their class is defined at the top of a
+        module.
         """
         with archive.reading(path, "learner") as stored:
             space, options = label_codes.decode_space(stored["space"]), stored["settings"]
@@ -193,6 +197,7 @@ class Learner:
             else:
                 options["states"], actions = space, None
             options["terminal"] = dict(named) or terminal
+            options["final"] = _stored_final(stored) if final is None else final
             learner = cls(actions=space.actions if actions is None else actions, **options)
             learner._online.restore(stored)
         return learner
@@ -200,3 +205,15 @@ class Learner:
     def _requests(self, ids: list[int]) -> list[Request]:
         tickets, states, actions = self._online.describe(ids)
         return list(map(Request, ids, states, actions, [self._online.noise] * len(ids), tickets))
+
+
+def _stored_final(stored: Mapping[str, Any]) -> dict[Hashable, float] | None:
+    if "given final" not in stored:
+        return None
+    if stored["given final"] is None:
+        raise InputError(
+            "this learner's final is a function, which could not be stored; give it again, as in "
+            "Learner.load(path, final=...)"
+        )
+    worths: Any = label_codes.decode(stored["given final"])
+    return dict(worths)

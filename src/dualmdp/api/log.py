@@ -55,7 +55,8 @@ class Log:
 
     def goal(self, objective: Objective) -> Goal:
         """For the verbs: a log promises nothing."""
-        return Goal(objective, start=None, minimize=self.minimize, worths=self.logged.worths)
+        worths, duration = self.logged.worths, self.logged.duration
+        return Goal(objective, start=None, minimize=self.minimize, worths=worths, duration=duration)
 
     def _allowed(self, actions: Any) -> list[list[Hashable]]:
         rule = actions.get if hasattr(actions, "get") and self.states[0] in actions else actions

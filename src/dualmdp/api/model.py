@@ -22,6 +22,7 @@ from dualmdp.driver.terminal_rewards import left_out_notes, refuse_if_policy_cha
 from dualmdp.io import arrays, export, gymnasium, pairs
 from dualmdp.io.archive import FilePath
 from dualmdp.io.outcomes import rows_of_outcomes
+from dualmdp.planning.longest_run import longest_run
 from dualmdp.sampling.model_source import ModelSource, OutcomeSampler
 from dualmdp.sampling.state_rules import StateRules
 
@@ -245,7 +246,10 @@ class _ModelSimulator(Simulator):
         self._model, self.notes = model, model.notes
 
     def goal(self, objective: Objective) -> Goal:
-        return replace(super().goal(objective), worths=self._model.goal(objective).worths)
+        goal = replace(super().goal(objective), worths=self._model.goal(objective).worths)
+        if objective.total and goal.longest_run is None:
+            return replace(goal, longest_run=longest_run(self._model.known.mdp))
+        return goal
 
     def notes_for(self, objective: Objective) -> tuple[str, ...]:
         return self._model.notes_for(objective)

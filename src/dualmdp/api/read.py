@@ -57,6 +57,7 @@ def read_log(
     actions: Any = None,
     dead_ends: str = "unknown",
     episodes: str | None = None,
+    duration: str | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
 ) -> Log:
@@ -65,8 +66,8 @@ def read_log(
     The columns are `state`, `action`, `reward` or `cost`, and perhaps `done` and `truncated`.
     Without `next_state`, a row leads to the next one of its `episode`, in the order of a step or a
     date. The names and flags of Gymnasium, D4RL, Minari, d3rlpy, Stable-Baselines3 and RLDS are
-    understood. Further numeric columns are side costs. `source`, `columns`, `terminal`, `decimal`
-    and `sheet` are as in `read_model`.
+    understood. Further numeric columns are side costs. `source`, `columns`, `terminal`, `duration`,
+    `decimal` and `sheet` are as in `read_model`.
 
     Parameters
     ----------
@@ -76,11 +77,12 @@ def read_log(
         What to make of states that appear only as next states and are not in `terminal`.
     episodes : {"ended", "cut"}, optional
         Whether the process ends after an episode's last row, or the log merely stops there.
-        With "cut", a `done` that marks a time limit is no end.
+        With "cut", a `done` that marks a time limit is no end. That is also how to read
+        episodes that all stop after the same number of steps, which is then the `horizon`.
     """
     checks.one_of("dead_ends", dead_ends, ("unknown", "terminal"))
     checks.one_of("episodes", episodes, ("ended", "cut", None))
-    with opened(source, columns, headers.LOG, sheet) as table:
+    with opened(source, columns, headers.LOG, sheet, duration) as table:
         logged = log_table.read(table, terminal, dead_ends == "terminal", episodes, decimal)
     return Log(logged, actions)
 

@@ -45,6 +45,8 @@ class Tally:
 class Logged:
     """Distinct transitions sorted by state, action and next state, with rewards to be maximised.
 
+    Transitions that differ in their duration are distinct.
+
     Attributes
     ----------
     terminal : (states,) array
@@ -56,6 +58,8 @@ class Logged:
         The tallies of the side costs, by name, as costs.
     faulty : dict
         For a column that is nearly a side cost, what keeps it from being one.
+    duration : str or None
+        The side cost that says how long a step took.
     """
 
     states: Sequence[Hashable]
@@ -70,3 +74,4 @@ class Logged:
     worths: dict[Hashable, float]
     side: dict[str, Tally] = field(default_factory=dict)
     faulty: dict[str, str] = field(default_factory=dict)
+    duration: str | None = None

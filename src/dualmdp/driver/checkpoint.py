@@ -26,12 +26,28 @@ _WITNESSES = 32
 
 _REPLAY_SECONDS = 30.0
 
+_UNSAID = {
+    "average": False,
+    "horizon": None,
+    "duration": None,
+    "value_range": None,
+    "longest_run": None,
+}
+"""Settings that a file holds only if they differ from these, since format 1 has none of them."""
+
 
 def describe(options: Options) -> Snapshot:
     """The options that samples depend on, under the user's names for them."""
     goal = options.goal
-    return {
-        "discount": goal.objective.discount,
+    added = {
+        "average": goal.objective.average,
+        "horizon": goal.objective.horizon,
+        "duration": goal.duration,
+        "value_range": goal.value_range and list(signed_range(goal.value_range, goal.minimize)),
+        "longest_run": goal.longest_run,
+    }
+    return {name: value for name, value in added.items() if value != _UNSAID[name]} | {
+        "discount": None if goal.objective.average else goal.objective.discount,
         "start": label_codes.encode_start(goal.start),
         "minimize": goal.minimize,
         "reward_range": goal.reward_range and list(signed_range(goal.reward_range, goal.minimize)),
@@ -42,6 +58,11 @@ def describe(options: Options) -> Snapshot:
         "confidence": options.confidence,
         "seed": options.seed,
     }
+
+
+def version_for(options: Options) -> int:
+    """The oldest format that can hold these options."""
+    return 2 if describe(options).keys() & _UNSAID else archive.version_for(options.goal)
 
 
 @contextmanager
@@ -83,14 +104,16 @@ class Checkpoint:
         self._source, self._record = source, StepRecord(roots)
         given = run.options.goal.worths.items()
         worths = [[label_codes.encode(state), worth] for state, worth in given if worth]
+        duration_range = run.options.goal.duration_range
         self._kind = {
             "the call": verb,
             "states are discovered": run.options.goal.discovering,
             "step": type(source).__name__,
             "constraints": list(map(list, run.options.goal.limits)),
             "terminal": sorted(worths, key=repr) or None,
+            "the range of the duration": duration_range and list(duration_range),
         }
-        self._payoffs = 1 + len(run.options.goal.limits)
+        self._payoffs = 1 + len(source.limited)
         rng, pairs = np.random.default_rng(0), run.space.pairs
         later = np.geomspace(pairs, 64 * max(pairs, 16), _WITNESSES // 2).astype(int)
         self._wanted = np.union1d(rng.integers(pairs, size=_WITNESSES // 2), later)
@@ -98,7 +121,8 @@ class Checkpoint:
             self.save(run)
             return
         with archive.blaming(self._path, "checkpoint"):
-            now, then = describe(run.options) | self._kind, self._stored["settings"]
+            now = _UNSAID | describe(run.options) | self._kind
+            then = _UNSAID | self._stored["settings"]
             # No sample depends on can_end. Only a new promise of the user's could clash with them.
             if now["can_end"] or not may_return_done(roots["step"]):
                 del now["can_end"]
@@ -166,7 +190,7 @@ class Checkpoint:
             "step": self._record.snapshot(),
         }
         try:
-            archive.write(self._path, "checkpoint", state)
+            archive.write(self._path, "checkpoint", state, version_for(run.options))
         finally:
             self._saved_at = time.monotonic()
             self._cost = self._saved_at - began
@@ -226,15 +250,20 @@ class Checkpoint:
 
 
 def snapshot_of(run: Run, source: Source) -> Snapshot:
-    return {
+    snapshot: Snapshot = {
         "space": label_codes.encode_space(run.space),
         "run": run.snapshot(),
         "side costs seen": sorted(source.names_seen),
     }
+    if run.options.goal.objective.horizon:
+        # A function cannot be stored, but its values can. The samples outlive one that fails.
+        with suppress(DualMDPError):
+            snapshot["final"] = _final_worths(run)
+    return snapshot
 
 
 def restore(run: Run, source: Source, stored: Snapshot) -> str | None:
-    """Bring a new run and its source to a snapshot, or else say how its states differ."""
+    """Bring a new run and its source to a snapshot, or else say how its states or `final` differ."""
     space, saved = run.space, label_codes.decode_space(stored["space"])
     if run.options.goal.discovering:
         for state in saved.states:
@@ -244,9 +273,26 @@ def restore(run: Run, source: Source, stored: Snapshot) -> str | None:
             now, then = space.describe_state(index), saved.describe_state(index)
             if now != then:
                 return f"it had {then} where there is now {now}"
+    if "final" in stored:
+        worths = _final_worths(run)
+        before = checked(stored["final"], float, worths.shape)
+        if len(changed := np.flatnonzero(~np.isclose(worths, before, 1e-12, 0))):
+            first = changed[0]
+            return (
+                f"final was {before[first]:.12g} for state {show(space.states[first])}, "
+                f"and is now {worths[first]:.12g}"
+            )
     run.restore(stored["run"])
     source.names_seen.update(stored.get("side costs seen", ()))
     return None
+
+
+def _final_worths(run: Run) -> Floats:
+    """Each state's worth after the last decision, in the user's sign."""
+    values = run.options.goal.final_values(run.space)
+    if values is None:
+        return np.zeros(len(run.space.states))
+    return 0.0 - values if run.options.goal.minimize else values
 
 
 def _typed_like(model: Any, label: Any) -> Any:

@@ -132,9 +132,8 @@ class Online:
 
     def restore(self, stored: Snapshot) -> None:
         if difference := restore(self.run, self._source, stored):
-            raise InputError(
-                f"actions or terminal is not what the learner was saved with: {difference}"
-            )
+            given = "final" if difference.startswith("final") else "actions or terminal"
+            raise InputError(f"{given} is not what the learner was saved with: {difference}")
         self._restored = True
         rows = checked(stored["pending"].reshape(-1, 3), np.int64, (-1, 3), 0)
         checked(rows[:, 1], np.int64, (-1,), 0, self.run.space.pairs - 1)

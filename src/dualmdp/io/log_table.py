@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Ints
+from dualmdp.core.arrays import Bools, Floats, Ints
 from dualmdp.core.checks import LARGEST_REWARD, PROBABILITY_SLACK
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import terminal_worths
@@ -16,6 +16,12 @@ from dualmdp.core.mdp import END
 from dualmdp.io import cells
 from dualmdp.io.cells import BLANK
 from dualmdp.io.episodes import Steps, cut_at_greatest_length, steps_of
+from dualmdp.io.log_durations import (
+    duration_refusal,
+    duration_sql,
+    duration_tally,
+    undeclared_notes,
+)
 from dualmdp.io.log_payoffs import SideColumns, nonzero, tallies_of
 from dualmdp.io.numbers import Numbers
 from dualmdp.io.table import Table
@@ -46,6 +52,8 @@ class Counted:
         The row has an action, or only gives an episode's last state.
     arrived : (rows,) array
         The row is flagged as an end and as cut off, and other rows end in its next state.
+    durations : (rows,) array or None
+        NaN where a row has no valid one.
     """
 
     rows: Labelled
@@ -58,12 +66,22 @@ class Counted:
     past_end: Bools
     arrived: Bools
     notes: tuple[str, ...]
+    durations: Floats | None
 
     def by_pair(self, rows: Bools) -> Tally:
         """For each row, the tally of those of `rows` that have its state and action."""
         key = self.rows.state * (len(self.rows.actions) + 1) + self.rows.action
         pair = np.unique(key, return_inverse=True)[1]
         return self.tally.take(rows).merged(pair[rows], pair.max() + 1).take(pair)
+
+    @property
+    def keys(self) -> Ints:
+        """Each row's state, action and next state, and the rank of its duration if it has one."""
+        rows = self.rows
+        keys = [rows.state, rows.action, np.where(rows.next_state == BLANK, END, rows.next_state)]
+        if self.durations is not None:
+            keys.append(np.unique(self.durations, return_inverse=True)[1])
+        return np.column_stack(keys)
 
     @property
     def acting(self) -> Bools:
@@ -81,7 +99,7 @@ def read(
             "apply; mark ends in a column 'done'"
         )
     _refuse_a_model(table)
-    numbers = Numbers(table, roles[table.layout.number], decimal)
+    numbers = Numbers(table, [*roles[table.layout.number], *roles.get("duration", ())], decimal)
     steps = steps_of(table, decimal)
     further = SideColumns(table, numbers.mark)
     count = partial(_count, table, numbers, further, terminal, cuts_end=episodes == "ended")
@@ -104,7 +122,8 @@ def read(
     elif last.any():
         notes.append(
             f"The last rows of {tally.count[last].sum():,} episodes have no next state, and were "
-            "left out. If the process ends there, read the log with episodes='ended'."
+            "left out. If the process ends there, read the log with episodes='ended', unless it "
+            "ends after a fixed number of steps: give that as horizon instead."
         )
     kept = used & (done | ~open_ended)
     if gap.any():
@@ -114,6 +133,7 @@ def read(
             "give columns={'step': None}."
         )
         tally = _thinned_ends(counted, done & kept, kept & ~done, open_ended & ~done)
+        kept &= tally.count > 0
     if not kept.any():
         raise InputError(f"{table.name} has no usable transition. {' '.join(notes)}")
     if dead_ends:
@@ -122,8 +142,16 @@ def read(
 
     worths = {state: x for state, x in worths_in(rows.states, terminal).items() if x}
     side, faulty = further.checked(counted.side, counted.tally.count, kept, counted.closing)
+    duration = None
+    if counted.durations is None:
+        notes += undeclared_notes(side)
+    elif np.isnan(counted.durations[kept]).any():
+        raise duration_refusal(table, numbers, steps)
+    else:
+        duration = table.layout.names[roles["duration"][0]]
+        side[duration] = duration_tally(counted.durations, tally.count)
     tallies = [tally, *(replace(costs, count=tally.count) for costs in side.values())]
-    state, action, next_state, (tally, *merged) = _distinct(rows, tallies, kept)
+    state, action, next_state, (tally, *merged) = _distinct(counted, tallies, kept)
     return Logged(
         rows.states,
         rows.actions,
@@ -137,20 +165,20 @@ def read(
         worths=worths,
         side=dict(zip(side, merged, strict=True)),
         faulty=faulty,
+        duration=duration,
     )
 
 
 def _distinct(
-    rows: Labelled, tallies: list[Tally], kept: Bools
+    counted: Counted, tallies: list[Tally], kept: Bools
 ) -> tuple[Ints, Ints, Ints, list[Tally]]:
     """The state, action, next state and tallies of each transition. Without a next one, it ends."""
-    after = np.where(rows.next_state == BLANK, END, rows.next_state)
-    keys = np.column_stack([rows.state, rows.action, after])[kept]
+    keys = counted.keys[kept]
     order = np.lexsort(keys.T[::-1])
     fresh = np.append(True, np.diff(keys[order], axis=0).any(axis=1))
     taken, group = np.flatnonzero(kept)[order], np.cumsum(fresh) - 1
     merged = [tally.take(taken).merged(group, int(fresh.sum())) for tally in tallies]
-    state, action, next_state = keys[order][fresh].T.copy()
+    state, action, next_state = keys[order][fresh, :3].T.copy()
     return state, action, next_state, merged
 
 
@@ -168,7 +196,9 @@ def _count(
     keys += [*steps.after, steps.done, steps.cut, steps.gap, steps.past_end, steps.padding]
     while True:
         reward = numbers.sql(column)
-        fetched = further.fetch(steps.source, keys, reward)
+        timing = duration_sql(table, numbers)
+        fetched = further.fetch(steps.source, [*timing, *keys], reward)
+        timed = fetched.pop(0).filled(np.nan) if timing else None
         *distinct, padding, count = fetched[: len(keys) + 1]
         tallies, real = tallies_of(fetched[len(keys) + 1 :]), ~padding.filled(False)
         notes = (*steps.notes, *_padding_notes(table, nonzero(tallies[0]), real))
@@ -183,7 +213,9 @@ def _count(
         closing = ("next_state" not in roles) & (rows.action == BLANK) & (rows.next_state == BLANK)
         used = ~(rows.empty & (tally.count == 0)) & ~closing
         unread, *side_unread = (bool((each.count != count)[used].any()) for each in (tally, *side))
-        if not ((unread and numbers.settle()) or further.settle(side_unread)):
+        durations = None if timed is None else timed[real]
+        untimed = durations is not None and np.isnan(durations[used]).any()
+        if not (((unread or untimed) and numbers.settle()) or further.settle(side_unread)):
             break
     if not used.any():
         raise InputError(f"{table.name} has a header but no transitions")
@@ -203,7 +235,7 @@ def _count(
         notes += (f"The log never reaches {show(absent)}, to which terminal gives a worth.",)
     arrived = _arrived(labels[-len(roles["state"]) :], flagged & ~done, done)
     tally = replace(tally, count=count)
-    return Counted(rows, tally, side, used, closing, cut, gap, past_end, arrived, notes)
+    return Counted(rows, tally, side, used, closing, cut, gap, past_end, arrived, notes, durations)
 
 
 def _labelled(
@@ -290,7 +322,8 @@ def _with_time_limit(
         f"{table.name}: {name!r} is set in the last row of all the {count.sum():,} longest "
         "episodes, in states that go on at other times. If that is a time limit, and the process "
         "would have gone on, give episodes='cut' or add a column 'truncated'. If the process "
-        "ends there, give episodes='ended', and make the step part of the state"
+        "always ends at that length, give episodes='cut' and learn with that length as horizon, or "
+        "give episodes='ended' and make the step part of the state"
     )
 
 
@@ -319,8 +352,14 @@ def _thinned_ends(counted: Counted, ends: Bools, goes_on: Bools, left_out: Bools
     """
     kept, lost = counted.by_pair(goes_on).count, counted.by_pair(left_out).count
     share = np.where(ends & (lost > 0), kept / np.maximum(kept + lost, 1), 1.0)
-    count = np.maximum(np.rint(counted.tally.count * share), 1).astype(np.int64)
-    return replace(counted.tally, count=count)
+    count = counted.tally.count * share
+    if counted.durations is None:
+        count = np.maximum(np.rint(count), 1)
+    else:
+        # Most rows may be alone with their duration, so what rounding takes is carried to the next.
+        order = np.lexsort(counted.keys.T[::-1])
+        count[order] = np.diff(np.floor(count[order].cumsum() + 0.5), prepend=0)
+    return replace(counted.tally, count=count.astype(np.int64))
 
 
 def _look_alikes(kind: str, labels: Sequence[Hashable]) -> list[str]:

@@ -418,6 +418,9 @@ def _gap(episodes: Episodes, clock: Clock, by: str, spacing: str) -> str:
     `spacing` is SQL in terms of a row's time ``{x}`` and the ``{move}`` to the next row.
     """
     table, own = episodes.table, spacing.format(x="x", move="move")
+    durations = table.layout.roles.get("duration", ())
+    if durations and clock.key not in STEPS:
+        return "false"  # Where steps differ in length, a long wait is no sign of missing rows.
     spacings = f"select x, {own} as d, {episodes.code('action')} as action"
     rows = stored(table, "spacings", f"{spacings} from {episodes.moves(clock, by)} where d > 0")
     # Missing rows only lengthen a spacing, so a short one is a single step. Measured times vary,
@@ -443,7 +446,10 @@ def _gap(episodes: Episodes, clock: Clock, by: str, spacing: str) -> str:
     slow = ((taken >= _SLOW_ROWS) & (quick < _SLOW_SHARE * taken)).any()
     if uneven > _UNEVEN_SHARE * count.sum() or (clock.key not in STEPS and (slow or not even)):
         return "false"
-    return _in_window(f"{spacing} > {_GAP} * {step}", clock)
+    gap = f"{spacing} > {_GAP} * {step}"
+    for column in durations:  # The count may be of the periods that steps take.
+        gap += f" and {spacing} is distinct from try_cast(c{column} as double)"
+    return _in_window(gap, clock)
 
 
 def _counts_all_rows(episodes: Episodes, clock: Clock) -> bool:
