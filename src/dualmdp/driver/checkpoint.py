@@ -263,7 +263,7 @@ def snapshot_of(run: Run, source: Source) -> Snapshot:
 
 
 def restore(run: Run, source: Source, stored: Snapshot) -> str | None:
-    """Bring a new run and its source to a snapshot, or else say how its states or `final` differ."""
+    """Bring a new run and its source to a snapshot, or say how its states or `final` differ."""
     space, saved = run.space, label_codes.decode_space(stored["space"])
     if run.options.goal.discovering:
         for state in saved.states:
