@@ -97,7 +97,7 @@ def test_a_long_round_is_saved_on_the_way(tmp_path, monkeypatch):
     )
     monkeypatch.setattr("dualmdp.sampling.plain.PlainSource.block_sizes", (1, 5))
     monkeypatch.setattr(
-        "dualmdp.io.archive.write", lambda p, k, state: sizes.append(state["run"]["told"])
+        "dualmdp.io.archive.write", lambda p, k, state, version: sizes.append(state["run"]["told"])
     )
     dm.learn(shop(), discount=0.9, budget=200, checkpoint=tmp_path / "c")
     assert np.diff(sizes).max() <= 5 and sizes[-1] == 200

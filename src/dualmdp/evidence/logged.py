@@ -2,45 +2,75 @@
 
 import numpy as np
 
-from dualmdp.core.arrays import sparse
+from dualmdp.core.arrays import Floats, Ints, sparse
+from dualmdp.core.log import Tally
 from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.base import Evidence
 from dualmdp.evidence.counts import Counts
 
+_AT_ONCE = 1 << 16
+"""Timed rows that are split together. An array of them by group then takes at most 17 MB."""
+
 
 class LoggedRows(Evidence):
-    """Is told the whole log at once, and splits its rows into replicates at random."""
+    """Is told the whole log at once, and splits its rows into replicates at random.
+
+    The rows of one distinct transition share their duration, so each group's rewards, durations
+    and next states come from the same rows.
+    """
 
     def __init__(self, counts: Counts, rng: np.random.Generator) -> None:
         super().__init__(counts)
         self._rng = rng
 
     def add(self, block: Transitions) -> None:
-        counts, pair = self.counts, block.pair
-        pairs, groups = counts.space.pairs, counts.groups
-        visits = self._rng.multinomial(block.tallies[0].count, np.full(groups, 1 / groups))
-        members = sparse(np.arange(len(pair) + 1), pair, np.ones(len(pair)), pairs).T
-        # A group's payoffs are no longer known one by one, so their sum is drawn with the right
-        # variance. All payoffs share that draw, which can only overstate the error of their sum.
-        noise, records = self._rng.standard_normal(visits.shape), []
-        for tally in block.tallies[: counts.payoffs]:
-            whole = tally.merged(pair, pairs)
-            scatter = np.sqrt(visits * tally.variance[:, None]) * noise
-            centre = tally.mean - whole.mean[pair] - scatter.sum(axis=1) / tally.count
-            record = whole.mean, whole.count * whole.variance, whole.lowest, whole.highest
-            sums = members @ (scatter + visits * centre[:, None])
-            records.append(np.column_stack([*record, sums]))
-        on = block.next_state >= 0
-        sums = [visits[on].astype(np.uint32)]
-        if counts.weighted:
-            sums.append(visits[on] * counts.weights_of(block)[on, None])
-        # Rows that differ only in their duration are neighbours, and make one entry.
-        pair, next_state = pair[on], block.next_state[on]
-        first = np.flatnonzero(np.diff(pair, prepend=-1) | np.diff(next_state, prepend=-1))
+        counts, pair, next_state = self.counts, block.pair, block.next_state
+        pairs, groups, tallies = counts.space.pairs, counts.groups, block.tallies[: counts.payoffs]
+        wholes = [tally.merged(pair, pairs) for tally in tallies]
+        # Transitions that differ only in their duration are neighbours, and make one entry.
+        fresh = np.append(True, (np.diff(pair) != 0) | (np.diff(next_state) != 0))
+        entry, entries = fresh.cumsum() - 1, int(fresh.sum())
+        visits, sums = np.zeros((entries, groups)), np.zeros((len(tallies), pairs, groups))
+        weights = np.zeros((entries, groups)) if counts.weighted else None
+        discounts = counts.weights_of(block) if counts.weighted else None
+        size = _AT_ONCE if counts.timing else len(block)
+        for begin in range(0, len(block), size):
+            rows = np.arange(begin, min(begin + size, len(block)))
+            split = self._rng.multinomial(tallies[0].count[rows], np.full(groups, 1 / groups))
+            # All payoffs share the noise, which can only overstate the error of their sum.
+            noise = self._rng.standard_normal(split.shape)
+            for own, tally, whole in zip(sums, tallies, wholes, strict=True):
+                drawn = _drawn_sums(tally.take(rows), whole.mean[pair[rows]], split, noise)
+                own += _added_up(drawn, pair[rows], pairs)
+            visits += _added_up(split, entry[rows], entries)
+            if weights is not None and discounts is not None:
+                weights += _added_up(split * discounts[rows, None], entry[rows], entries)
+        records = [
+            np.column_stack([x.mean, x.count * x.variance, x.lowest, x.highest, own])
+            for x, own in zip(wholes, sums, strict=True)
+        ]
+        on = next_state[fresh] >= 0
         counts.fill(
-            (members @ visits).astype(np.uint32),
+            _added_up(visits, pair[fresh], pairs).astype(np.uint32),
             np.stack(records, axis=1),
-            pair[first],
-            next_state[first],
-            *(np.add.reduceat(each, first, dtype=each.dtype) for each in sums),
+            pair[fresh][on],
+            next_state[fresh][on],
+            visits[on].astype(np.uint32),
+            None if weights is None else weights[on],
         )
+
+
+def _drawn_sums(tally: Tally, about: Floats, split: Ints, noise: Floats) -> Floats:
+    """Each group's sum of payoffs less `about`, where `split` has the group's number of rows.
+
+    The payoffs are no longer known one by one, so their sum is drawn with the right variance.
+    """
+    scatter = np.sqrt(split * tally.variance[:, None]) * noise
+    centre = tally.mean - about - scatter.sum(axis=1) / tally.count
+    return np.asarray(scatter + split * centre[:, None])
+
+
+def _added_up(rows: Floats | Ints, owner: Ints, owners: int) -> Floats:
+    """The sum of the rows of each owner."""
+    members = sparse(np.arange(len(owner) + 1), owner, np.ones(len(owner)), owners).T
+    return np.asarray(members @ rows)

@@ -18,7 +18,7 @@ def rows_of_outcomes(
     outcomes: Callable[[Any, Any], Any],
     space: Space,
     worths: dict[Hashable, float],
-    duration: str | None,
+    duration: str | None = None,
 ) -> TransitionRows:
     state = owners(space.first_pair)
     found: list[tuple[float, int, float]] = []
