@@ -1,12 +1,19 @@
-"""How often a certificate is wrong. ``python -m benchmarks.honesty [traps] [random]``."""
+"""How often a certificate is wrong.
 
-import sys
-from collections import Counter
+``python -m benchmarks.honesty [traps] [random] [criteria]``. Options narrow the last part, as in
+``criteria --criterion average --family clusters --problems 20``.
+"""
+
+import argparse
+from collections import Counter, defaultdict
+from functools import partial
 
 import numpy as np
 
-from benchmarks.random_traps import FAMILIES, TASKS, wrong_runs
+from benchmarks.random_traps import FAMILIES, TASKS, verdicts, wrong_runs
 from benchmarks.shared import in_parallel, print_table
+from benchmarks.trap_criteria import CRITERIA
+from benchmarks.trap_families import ALL_FAMILIES
 from benchmarks.traps import TRAPS, verdict
 
 CONFIDENCE = 0.95
@@ -64,7 +71,74 @@ def random():
     print_table(["family", *TASKS], [[family, *wrong[family].values()] for family in FAMILIES])
 
 
+# The kind of step and the most calls per pair, which the problems of a family take in turn.
+STEPS = [("model", 32_768), ("model", 32_768), ("model", 32_768), ("plain", 2_048)]
+WITH_TOLERANCE = {"tolerance", "tolerance=0", "evaluate", "rtol"}
+
+
+def criteria(chosen):
+    """Random traps under each criterion, with how often a bound is of any use."""
+    jobs = [
+        (family, criterion, guarantee, kind, seed, calls, tuple(chosen.task))
+        for criterion in chosen.criterion
+        for guarantee in CRITERIA[criterion].guarantees
+        for family in CRITERIA[criterion].families
+        for seed in range(chosen.first, chosen.first + chosen.problems)
+        for kind, calls in [STEPS[seed % len(STEPS)]]
+        if guarantee in chosen.guarantee and family in chosen.family
+    ]
+    groups = {title: defaultdict(list) for title in ("criterion", "family", "task")}
+    wrong, refusals = [], Counter()
+    for job, runs in zip(jobs, in_parallel(verdicts, jobs), strict=True):
+        family, criterion, guarantee, _, seed = job[:5]
+        for run in runs:
+            for group, name in zip(groups.values(), (criterion, family, run.task), strict=True):
+                group[name, guarantee].append(run)
+            if run.faults:
+                wrong.append(
+                    f"Wrong: --criterion {criterion!r} --family {family!r} --guarantee {guarantee} "
+                    f"--task {run.task} --first {seed} --problems 1: {'; '.join(run.faults)}"
+                )
+            if run.refusal:
+                refusals[f"{criterion}, {run.task}: {run.refusal}"] += 1
+    columns = ["runs", "wrong", "refused", "finite bound", "bound below the stake", "certified"]
+    for title, group in groups.items():
+        rows = [[*key, *_tally(runs)] for key, runs in group.items()]
+        print_table([title, "guarantee", *columns], rows)
+    print(*wrong, *(f"Refused ({n}): {why}" for why, n in refusals.items()), sep="\n")
+
+
+def _tally(runs):
+    bounds = np.array([run.bound for run in runs])
+    asked = sum(run.task in WITH_TOLERANCE for run in runs)
+    return [
+        len(runs),
+        sum(bool(run.faults) for run in runs),
+        sum(bool(run.refusal) for run in runs),
+        np.isfinite(bounds).sum(),
+        (bounds < 1).sum(),
+        f"{sum(run.certified for run in runs)} of {asked}",
+    ]
+
+
+def _arguments():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*")
+    choices = {
+        "criterion": CRITERIA,
+        "family": ALL_FAMILIES,
+        "guarantee": ("asymptotic", "rigorous"),
+        "task": TASKS,
+    }
+    for name, names in choices.items():
+        parser.add_argument(f"--{name}", nargs="+", choices=names, default=list(names))
+    parser.add_argument("--problems", type=int, default=4, help="how many of each family")
+    parser.add_argument("--first", type=int, default=0, help="the first problem's seed")
+    return parser.parse_args()
+
+
 if __name__ == "__main__":
-    parts = {"traps": traps, "random": random}
-    for part in sys.argv[1:] or parts:
+    chosen = _arguments()
+    parts = {"traps": traps, "random": random, "criteria": partial(criteria, chosen)}
+    for part in chosen.parts or parts:
         parts[part]()
