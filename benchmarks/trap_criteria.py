@@ -54,7 +54,7 @@ def _horizon(discounts, tables, rng):
 
 def _total(chances, tables, rng):
     """The run can end at the last site, at its side state, and in each state that has no way on."""
-    absorbing = (tables.outcomes[:, 0, :2, AFTER].T == np.arange(tables.states)).all(axis=0)
+    absorbing = (np.arange(tables.states) == tables.outcomes[:, 0, :2, AFTER].T).all(axis=0)
     absorbing &= tables.boxes[:, 0, 1, 0, 0] == tables.boxes[:, 0, 1, 0, 1]
     exits = absorbing | (np.arange(tables.states) % tables.sites == tables.sites - 1)
     tables.leaving[exits] = rng.choice(chances)

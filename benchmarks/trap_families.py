@@ -103,7 +103,7 @@ def _small_gaps(tables, rng):
 
 
 def _clusters(tables, rng):
-    """The sites and the side states each mix fast, pay differently, and seldom lead to the other."""
+    """Sites and side states are two clusters that pay differently and are seldom left."""
     sites, leak, extra = tables.sites, _seldom(rng), rng.choice([-1.0, 1.0])
     leaks = {RISKY: leak, SURE: leak * rng.choice([0.1, 0.5, 2.0])}
     for state in range(tables.states):
@@ -128,7 +128,7 @@ def _walk(tables, rng):
 
 
 def _side_states_that_hold(tables, rng, *, for_ever):
-    """Risk seldom leads off the ring, to a side state that pays differently and is hard to leave."""
+    """Risk seldom leads off the ring, to a side state that pays differently and holds on."""
     entry, extra = _seldom(rng), rng.choice([-1.0, 1.0])
     exit_chance = 0.0 if for_ever else _seldom(rng)
     for site in range(tables.sites):
@@ -147,7 +147,7 @@ def _side_states_that_hold(tables, rng, *, for_ever):
 
 
 def _multichain(tables, rng):
-    """Each site leads to a closed class: a middling one for sure, or by luck a good or a bad one."""
+    """A site leads to a closed class: a middling one for sure, or by luck a good or bad one."""
     good, bad, middling = tables.sites + np.arange(3)
     chance, _ = _probability(rng, rare=rng.random() < 0.5)
     gap = rng.choice([-1, 1]) * rng.uniform(0.02, 0.2) * chance
@@ -157,7 +157,7 @@ def _multichain(tables, rng):
     for site in range(tables.sites):
         tables.set_pair(site, RISKY, after=(good, bad, bad), reward=0.0, chances=(chance, 0.0))
         tables.outcomes[site, SURE, :, AFTER] = middling
-    return None
+    return
 
 
 def _periodic(tables, rng):

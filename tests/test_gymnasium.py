@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from gymnasium.envs.toy_text import FrozenLakeEnv, TaxiEnv
 from gymnasium.wrappers import ClipReward, RecordEpisodeStatistics, TimeLimit
+from scipy import stats
 
 import dualmdp as dm
 
@@ -23,10 +24,53 @@ def test_published_values(name, value):
     )
 
 
-def test_a_time_limit_gets_a_note():
-    (note,) = dm.from_gymnasium(TimeLimit(gymnasium.make("FrozenLake-v1"), 30)).notes
-    assert "after 30 steps" in note
-    assert dm.from_gymnasium(gymnasium.make("FrozenLake-v1", max_episode_steps=-1)).notes == ()
+def test_the_model_knows_the_tightest_time_limit():
+    def limit(env):
+        return dm.from_gymnasium(env).max_episode_steps
+
+    lake = gymnasium.make("FrozenLake-v1")
+    assert [limit(lake), limit(TimeLimit(lake, 30)), limit(TimeLimit(lake, 300))] == [100, 30, 100]
+    assert limit(lake.unwrapped) is None
+    assert limit(gymnasium.make("FrozenLake-v1", max_episode_steps=-1)) is None
+    assert limit(changed(FrozenLakeEnv(), spec=gymnasium.spec("FrozenLake-v1"))) == 100
+
+
+@pytest.mark.parametrize(
+    "criterion, left_out",
+    [
+        ({"discount": 0.99}, True),
+        ({"discount": 1}, True),
+        ({"horizon": 31}, True),
+        ({"horizon": 30}, False),
+        ({"horizon": 30, "discount": 0.9}, False),
+        ({"horizon": 10}, False),
+    ],
+)
+def test_a_result_says_when_the_time_limit_was_left_out(criterion, left_out):
+    model = dm.from_gymnasium(gymnasium.make("FrozenLake-v1", max_episode_steps=30))
+    for result in (
+        dm.solve(model, **criterion),
+        dm.evaluate(lambda state: 1, model, **criterion),
+        dm.learn(model.simulator(), **criterion, budget=1000, guarantee=None, seed=0),
+    ):
+        assert any("give horizon=30" in note for note in result.notes) == left_out
+
+
+@pytest.mark.parametrize("name, steps", [("FrozenLake-v1", 100), ("FrozenLake8x8-v1", 200)])
+def test_the_time_limit_as_horizon_predicts_what_is_played(name, steps):
+    env, episodes = gymnasium.make(name), 600
+    model = dm.from_gymnasium(env)
+    assert model.max_episode_steps == steps
+    result, wins = dm.solve(model, horizon=steps), 0
+    actions = result.policy.array
+    for episode in range(episodes):
+        state, _ = env.reset(seed=episode)
+        for t in range(steps):
+            state, reward, done, cut, _ = env.step(int(actions[t, state]))
+            if done or cut:
+                break
+        wins += reward
+    assert stats.binomtest(int(wins), episodes, result.start_value).pvalue > 1e-4
 
 
 class Corridor(gymnasium.Env):
@@ -53,6 +97,15 @@ def test_an_environment_of_ones_own_is_read_and_left_as_it_was():
     assert start_value(env) == pytest.approx((0.8 / (1 - 0.99 * 0.2)) ** 3 * 0.99**2)
     assert env.visits == [] and not hasattr(env, "place")
     np.testing.assert_equal(np.random.get_state()[1:3], before)  # noqa: NPY002
+
+
+def test_a_cut_by_the_environment_itself_gets_a_note():
+    class Impatient(Corridor):
+        def step(self, action):
+            state, reward, done, _, info = super().step(action)
+            return state, reward, done, self.visits[-2:] == [state, state], info
+
+    assert "a rule of its own" in dm.solve(dm.from_gymnasium(Impatient()), horizon=9).notes[-1]
 
 
 def test_a_table_that_cannot_be_played_gets_a_note():

@@ -45,12 +45,11 @@ def read(env: Any) -> tuple[TransitionRows, Any]:
             notes.append(f"The table P could not be compared with what {name} does: {reason}.")
     if start is None:
         notes.append(f"{name} has no initial_state_distrib, so all states count equally as start.")
-    limits = [limit for layer in layers if (limit := vars(layer).get("_max_episode_steps"))]
-    if limits or truncates:
-        after = f" after {min(limits):,} steps" if limits else ""
+    if truncates:
         notes.append(
-            f"{name} cuts episodes off{after}. The model has no time limit, so its values also "
-            "count what would follow, and its policy does not hurry as the limit nears."
+            f"{name} cuts episodes off by a rule of its own, which the model leaves out, so its "
+            "values also count what would follow. If that rule is a number of steps, give it as "
+            "horizon."
         )
     return replace(rows, notes=tuple(notes)), start
 
