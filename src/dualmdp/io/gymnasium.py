@@ -28,7 +28,9 @@ def read(env: Any) -> tuple[TransitionRows, Any]:
     depth = _depth_of_table(layers, name)
     holder = layers[depth]
     space = _space(holder)
-    rows = rows_of_outcomes(lambda s, a: _entry(holder.P, s, a, name), space, worths={})
+    rows = rows_of_outcomes(
+        lambda s, a: _entry(holder.P, s, a, name), space, worths={}, duration=None
+    )
     start = _declared_start(holder, space)
     notes = []
 
