@@ -30,10 +30,11 @@ from dualmdp.io.transition_rows import (
 from dualmdp.io.workbook import NO_VALUE
 
 _TIMING = re.compile(
-    r"duration|sojourn|time|period|elapsed|delay|wait|interval|length|discount|gamma|beta|hour|day"
-    r"|week|month|year|minute|second|\b(dt|t|tau|steps?|hrs?|mins?|secs?)\b"
+    r"duration|sojourn|time|period|elapsed|delay|wait|interval|length|hour|day|week"
+    r"|month|year|minute|second|\b(dt|t|tau|steps?|hrs?|mins?|secs?)\b"
 )
-"""Words in the name of a column that may be meant as a step's duration or discount."""
+"""Words in the name of a column that may be meant as a step's duration."""
+_DISCOUNTING = re.compile("discount|gamma|beta")
 
 
 def read(
@@ -149,10 +150,16 @@ def _column_notes(table: Table, others: list[Floats], faulty: Container[str]) ->
         name = table.layout.names[column]
         first = f"(select c{column}::varchar as x from t where x is not null limit 1)"
         unread = f"from {first} where try_cast(x as boolean) is not null or x ^@ '{NO_VALUE}'"
-        if "duration" not in table.layout.roles and _TIMING.search(name.lower().replace("_", " ")):
+        words = name.lower().replace("_", " ")
+        if _DISCOUNTING.search(words):
             notes.append(
-                f"The column {name!r} does not set a step's duration or discount: each step "
-                f"counts as one period. If it is how long a step takes, give duration={name!r}."
+                f"The column {name!r} does not set a step's duration or discount. For steps that "
+                "are discounted differently, give duration= a column of the time that each takes."
+            )
+        elif "duration" not in table.layout.roles and _TIMING.search(words):
+            notes.append(
+                f"The column {name!r} does not set a step's duration: each step counts as one "
+                f"period. If it is how long a step takes, give duration={name!r}."
             )
         elif name in faulty and (np.isfinite(values).any() or len(table.fetch(unread)[0])):
             notes.append(f"The column {name!r} is ignored, since it lacks a number in some row.")
