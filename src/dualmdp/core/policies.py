@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.sparse import vstack
 
-from dualmdp.core.arrays import Ints, Sparse, offsets, sparse
+from dualmdp.core.arrays import Sparse, offsets, sparse
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import ask, is_label, probabilities_of
 from dualmdp.core.policy_forms import stages_to_ask
@@ -100,12 +100,16 @@ class GivenPolicy:
         return pair
 
     def _staged(self, stages: int) -> Sparse:
-        states, pairs, depth = len(self._space.states), self._space.pairs, len(self._asked)
-        stage = np.arange(stages)
-        rows = self._answers[(np.arange(states) * depth + stage[:, None] % depth).ravel()]
-        columns: Ints = rows.indices + np.repeat(stage * pairs, np.diff(rows.indptr[::states]))
-        starts = np.pad(rows.indptr, (0, states), mode="edge")
-        return sparse(starts, columns, rows.data, stages * pairs)
+        rows, states, pairs = self._answers, len(self._space.states), self._space.pairs
+        stage = np.arange(stages)[:, None]
+        if len(self._asked) == 1:
+            starts = np.append(0, stage * rows.nnz + rows.indptr[1:])
+            columns, chances = (stage * pairs + rows.indices).ravel(), np.tile(rows.data, stages)
+        else:
+            rows = rows[(np.arange(states) * stages + stage).ravel()]
+            starts, chances = rows.indptr, rows.data
+            columns = rows.indices + np.repeat(stage * pairs, np.diff(starts[::states]))
+        return sparse(np.pad(starts, (0, states), mode="edge"), columns, chances, stages * pairs)
 
 
 def _pair_by_text(space: Space, pairs: range, action: Hashable) -> int | None:

@@ -26,6 +26,9 @@ from dualmdp.core.views import ByPair, Policy, Value
 _SAME_GAIN = 1e-6
 """Gains within this share of each other count as equal: ten times `solve`'s tolerance."""
 
+_ROUNDING = 1e-14
+"""A bias below this share of the gain shows as 0: it is some tens of float epsilons."""
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ResultData:
@@ -133,7 +136,10 @@ def views_of(
     space: Space, solution: Solution, horizon: int | None, sign: float = 1.0
 ) -> dict[str, Any]:
     """The fields of a result that show a solution's arrays, with its values times `sign`."""
-    bias = None if solution.bias is None else Value(space, sign * solution.bias)
+    bias = None
+    if solution.bias is not None:
+        is_zero = np.abs(solution.bias) < _ROUNDING * np.abs(solution.value)
+        bias = Value(space, np.where(is_zero, 0.0, solution.bias), sign)
     if horizon is None:
         return {
             "policy": Policy(space, solution.policy),

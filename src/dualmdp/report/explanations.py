@@ -38,8 +38,12 @@ def how_to_use(result: ResultData) -> str:
 
 
 def visits(result: ResultData) -> str:
+    if result.average and result.duration:
+        return (
+            f"Visits are how many times {result.units.per_time} a state comes up, in the long run."
+        )
     if result.average:
-        return f"Visits are decisions {result.units.per_time} in that state, in the long run."
+        return "Visits are the share of all periods that begin in the state, in the long run."
     if _is_discounted(result):
         return "Visits are counted like rewards, so later ones count less."
     if result.horizon:
@@ -52,7 +56,8 @@ def visits(result: ResultData) -> str:
 
 def losses(result: ResultData) -> list[str]:
     if result.average:
-        return [f"Each loss is a single amount, and not one {result.units.per_time}."]
+        lasting = ", but one of ∞ means a worse average for ever" if result.gain_varies else ""
+        return [f"Each loss is paid only once{lasting}."]
     if result.horizon:
         return ["Each loss is for the first of the stages in its row."]
     if _is_discounted(result):

@@ -77,7 +77,7 @@ def render(result: ResultData, rows_of: RowsOf, title: str | None) -> str:
 def _known_to_fall_short(result: ResultData) -> bool:
     """Without a discount a policy can be poor although no single change of action gains."""
     certificate = result.certificate
-    if not certificate or certificate.kind != "exact" or result.status != Status.SOLVED:
+    if result.discount not in (None, 1) or result.status != Status.SOLVED or not certificate:
         return False
     values = np.abs(result.first_value.array)
     return bool(certificate.regret > _ROUNDING * values.max(where=np.isfinite(values), initial=1.0))
