@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+import dualmdp as dm
 from dualmdp.cli.advice import as_options
 from dualmdp.cli.app import main
 
@@ -341,3 +342,46 @@ def test_a_first_run_says_that_it_is_compiling_and_the_next_does_not(tmp_path):
     options = {"env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}, "capture_output": True}
     said = [b"Compiling" in subprocess.run(command, check=True, **options).stderr for _ in range(2)]
     assert said == [True, False]
+
+
+def test_different_horizons_are_compared_at_the_first_decision(run):
+    code, out, _ = run("sweep forest --horizon 1,5,9")
+    assert code == 0 and out.count("changes from") == 1
+    assert "Between 1 and 5, state 1 at t=0 changes from 'cut' to 'wait'." in out
+
+
+@pytest.mark.parametrize("final", ["1=4 --final 2=-8.5", "f.csv", "f.py:worth"])
+def test_final_worths_are_typed_or_read(run, tmp_path, final):
+    (tmp_path / "f.csv").write_text("state;worth\n1;4\n2;-8,5\n")
+    (tmp_path / "f.py").write_text("worth = lambda age: [0, 4, -8.5][age]")
+    found = json.loads(run(f"solve forest --horizon 2 --final {final} --json")[1])
+    assert found == dm.solve(dm.problems.forest().model, horizon=2, final={1: 4, 2: -8.5}).to_dict()
+
+
+def test_options_replace_a_ready_problems_criterion(run, tmp_path):
+    airline = dm.problems.airline()
+    own = dm.solve(airline.model, **airline.criterion | {"horizon": 60})
+    assert json.loads(run("solve airline --horizon 60 --json")[1]) == own.to_dict()
+    assert f"horizon {airline.criterion['horizon']})" in run("solve airline")[1]
+    assert "long-run average" in run("solve forest --average")[1]
+    header = "state,action,next_state,probability,reward,hours"
+    (tmp_path / "m.csv").write_text(f"{header}\nfree,small,free,1,3,1\nfree,large,free,1,10,4\n")
+    assert "3 an hour" in run("solve m.csv --average --duration hours")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("solve forest --average --horizon 3", "--average is the long-run reward"),
+        ("solve forest --horizon 3 --final 7=1", "--final names '7', which is not one of"),
+        ("solve forest --horizon 3 --final 1=1 --final 1=2", "gives state 1 twice"),
+        ("solve forest --horizon 3 --final 5", "there is no file '5'"),
+        ("solve forest --horizon 3 --final bad.csv", "row 3, column 'final': 'x' is not a finite"),
+        ("solve forest --horizon 3 --final bad.csv --out bad.csv", "would be overwritten"),
+        ("solve forest --duration hours", "--duration is only for a table"),
+    ],
+)
+def test_faults_in_a_criterion_are_named_by_their_options(run, tmp_path, line, message):
+    (tmp_path / "bad.csv").write_text("state,final\n0,1\n1,x\n")
+    code, _, err = run(line)
+    assert code == 2 and message in err

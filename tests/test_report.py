@@ -144,3 +144,15 @@ def test_the_table_is_searched_sorted_and_paged_at_100_000_states(browse):
     rows, second_page, best, *searched = browse(result, script)
     assert (rows, second_page, searched) == (50, "50", ["9999", "1 to 19 of 19", "Nothing matches"])
     assert result.value[int(best)] == pytest.approx(result.value.array.max(), rel=1e-5)
+
+
+def test_infinities_are_sorted_and_stages_searched_in_a_browser(browse):
+    rewards = {"bed": 0.0, "pit": -1.0}
+    model = dm.Model.from_outcomes(
+        lambda state, action: [(1.0, state, rewards[state])], states=rewards, actions=["stay"]
+    )
+    script = """document.querySelectorAll("#all th button")[2].click();
+    return [cells()[0], document.querySelector("#all tbody tr").cells[2].textContent];"""
+    assert browse(dm.solve(model, discount=1), script) == ["pit", "-∞"]
+    staged = dm.solve(dm.problems.forest().model, horizon=3)
+    assert browse(staged, 'type("cut"); return cells();') == ["1"]

@@ -181,7 +181,7 @@ class Job:
             return {}
         model = self._as("model")
         start = self._options().get("start")
-        exact = self._criterion | {"tolerance": 0, "start": start}
+        exact: dict[str, Any] = self._criterion | {"tolerance": 0, "start": start}
         best, true = dm.solve(model, **exact), dm.evaluate(result.policy, model, **exact)
         optimum, value = best.start_value, true.start_value
         same = math.isclose(value, optimum, rel_tol=_ROUNDING)

@@ -1,7 +1,7 @@
 """A result in a stored file."""
 
 from dataclasses import asdict, astuple
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from dualmdp.io import archive, label_codes
 
 Kind = TypeVar("Kind", bound=ResultData)
 _PLAIN = "calls", "repeats", "seed", "start_value", "discount", "minimize"
-_CRITERION = {"horizon": None, "average": False, "duration": None}
+_CRITERION: dict[str, Any] = {"horizon": None, "average": False, "duration": None}
 """What format 1, which is always discounted, leaves unsaid."""
 
 

@@ -1,6 +1,6 @@
 """The rows of a page's tables, which under a horizon each stand for a stretch of stages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ def stages_shown(policy: StagedPolicy) -> int:
 
 def state_rows(result: ResultData, rows_of: RowsOf) -> list[StateRow]:
     policy, size = result.policy, len(result.states)
+    stages: Sequence[str | None]
     if isinstance(policy, StagedPolicy):
         shown = stages_shown(policy)
         begins = np.flatnonzero(policy.switching[:shown].T)

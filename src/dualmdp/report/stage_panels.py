@@ -63,7 +63,7 @@ class StageView:
 def _thinned(positions: Ints) -> Ints:
     """Evenly spread ones, with the first and the last."""
     count = min(len(positions), _MOST_CELLS)
-    return positions[np.linspace(0, len(positions) - 1, count).round().astype(int)]
+    return positions.take(np.linspace(0, len(positions) - 1, count).round().astype(np.int64))
 
 
 def _edges(centres: Ints | Floats) -> Floats:

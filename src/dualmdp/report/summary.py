@@ -224,7 +224,7 @@ def value_remarks(result: ResultData) -> Iterator[str]:
         gain = result.value.array
         low, high = (
             f"{result.units.amount(gain[index])} from state {show(result.states[index])}"
-            for index in (np.nanargmin(gain), np.nanargmax(gain))
+            for index in (int(np.nanargmin(gain)), int(np.nanargmax(gain)))
         )
         yield f"The average {name} depends on the start, and lies between {low} and {high}."
     if endless := result.endless_loss:
