@@ -1,10 +1,13 @@
-"""The two quantities in Wang and Chen's theorems. Both need the true model."""
+"""The two quantities in Wang and Chen's theorems. Both need the true model and a discount."""
+
+from typing import Any
 
 import numpy as np
 
 from dualmdp.api.model import Model
 from dualmdp.api.result import Result
 from dualmdp.api.solve import require_model
+from dualmdp.core import checks
 from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import InputError
 from dualmdp.core.labels import describe_pair
@@ -24,7 +27,9 @@ def duality_gap(result: Result, model: Model) -> float:
     >>> duality_gap(solve(model, discount=0.9), model) < 1e-9
     True
     """
-    losses, _ = _losses(require_model(model, "duality_gap"), result.discount)
+    model = require_model(model, "duality_gap")
+    plain = not (result.horizon or result.duration)
+    losses, _ = _losses(model, result.discount if plain else None, "duality_gap")
     space, gap = model.known.space, 0.0
     for (state, action), visits in zip(result.occupancy, result.occupancy.array, strict=True):
         index = space.state_index.get(state)
@@ -35,7 +40,14 @@ def duality_gap(result: Result, model: Model) -> float:
     return float(gap * len(space.states))
 
 
-def action_gap(model: Model, *, discount: float) -> float:
+def action_gap(
+    model: Model,
+    *,
+    discount: float | None = None,
+    horizon: int | None = None,
+    final: Any = None,
+    average: bool = False,
+) -> float:
     """The paper's d-bar: the least that is lost by taking a wrong action once.
 
     Actions that tie with the best are not wrong. If none is wrong, the result is infinite.
@@ -46,13 +58,22 @@ def action_gap(model: Model, *, discount: float) -> float:
     >>> round(action_gap(problems.taxi(5).model, discount=0.9), 3)
     0.169
     """
-    losses, best = _losses(require_model(model, "action_gap"), discount)
+    model = require_model(model, "action_gap")
+    plain = horizon is None and final is None and not average
+    losses, best = _losses(model, discount if plain else None, "action_gap")
     mdp = model.known.mdp
     errors = best.errors[mdp.pair_state] + mdp.transitions @ best.errors
     return float(losses.min(where=losses > errors, initial=np.inf))
 
 
-def _losses(model: Model, discount: float) -> tuple[Floats, Optimum]:
+def _losses(model: Model, discount: float | None, verb: str) -> tuple[Floats, Optimum]:
+    """`discount` is None under any criterion that is more than a discount."""
+    if discount is None or checks.discount(discount) == 1 or model.duration is not None:
+        raise InputError(
+            f"{verb} is from Wang and Chen's paper, and is defined only for a discount below 1, "
+            "with no horizon, average or duration. Under those, a result's certificate.regret and "
+            "losses say how far from the best a policy or an action is"
+        )
     exact = Exact(model, {"discount": discount})
     best = exact.criterion.optimise(exact.mdp, tolerance=0.0)
     return np.maximum(exact.criterion.losses(exact.mdp, best), 0.0), best

@@ -114,7 +114,7 @@ def _shares_samples(problem: Any, swept: Swept) -> bool:
     if not isinstance(problem, Simulator) or swept.variants[0].options.get("constraints"):
         return False
     # Outcomes that take time are weighted by the discount as they are counted.
-    return swept.parameter == "horizon" or getattr(problem, "duration", None) is None
+    return swept.parameter == "horizon" or problem.duration is None
 
 
 def _collect(swept: Swept, runs: Iterator[Result | None], first_run: int = 0) -> Sweep:

@@ -31,9 +31,7 @@ class Variant(NamedTuple):
 
     def options_for(self, problem: Any) -> dict[str, Any]:
         """With the criterion that the user gave, or else a ready problem's own."""
-        own = getattr(problem, "criterion", None) or (
-            {"discount": problem.discount} if hasattr(problem, "discount") else {}
-        )
+        own = getattr(problem, "criterion", {})
         given = _criterion_in(self.options)
         if given.keys() <= {"final"}:
             # A horizon that the function took is also the sweep's, if nothing else is.

@@ -7,12 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Sparse, expected
-from dualmdp.core.errors import InfeasibleError, naming, show
+from dualmdp.core.arrays import Sparse, expected
+from dualmdp.core.errors import naming, show
 from dualmdp.core.known_model import KnownModel
 from dualmdp.core.mdp import MDP
+from dualmdp.core.objective import Objective
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Certificate, Conclusion, Constraint, Solution
+from dualmdp.driver import exact_notes
 from dualmdp.driver.options import Kind, Statement, options_for
 from dualmdp.driver.posed import posed
 from dualmdp.driver.side_names import limited_first
@@ -27,6 +29,8 @@ from dualmdp.planning.values import Optimum
 class ModelStatement(Statement, Protocol):
     known: KnownModel
     faulty: dict[str, str]
+
+    def notes_for(self, objective: Objective) -> tuple[str, ...]: ...
 
 
 class WarmStart:
@@ -66,10 +70,11 @@ class Exact:
         if warm.solved and len(warm.solved[1].value) == self.mdp.states:
             guess = self.criterion.guess_from(*warm.solved)
         if guess is not None:
-            guess = np.where(np.diff(self.mdp.first_pair) > 0, guess, 0.0)
+            guess = np.where((np.diff(self.mdp.first_pair) > 0) & np.isfinite(guess), guess, 0.0)
         best = self.criterion.optimise(self.mdp, self._tolerance, guess)
         warm.solved = self.criterion, best
-        return self._conclude(best.policy, best, best.error_from(self._start))
+        notes = self._endless_loss(best, "no policy avoids")
+        return self._conclude(best.policy, best, best.error_from(self._start), notes)
 
     def _evaluate(self, policy: Any) -> Conclusion:
         horizon = self._options.goal.objective.horizon
@@ -83,34 +88,34 @@ class Exact:
         )
         regret = expected(self._start, shortfall)
         regret += best.error_from(self._start) + own.error_from(self._start)
-        return self._conclude(matrix, own, max(regret, 0.0))
+        notes = self._endless_loss(own, "the policy risks")
+        notes += self._endless_loss(best, "no policy avoids")
+        return self._conclude(matrix, own, max(regret, 0.0), notes)
 
     def _within_limits(self, warm: WarmStart) -> Conclusion:
         goal, known, start = self._options.goal, self._model.known, self._start
         limits = {each.name: each.limit for each in goal.limits}
         costs = np.array([self._side[name] for name in limits])
-        asked = self.criterion, goal.start, list(limits)
+        # Not the criterion but the objective: a discount may be in the model's transitions.
+        asked = goal.objective, goal.start, goal.worths, goal.duration, list(limits)
         if not (warm.planned and warm.planned[0] is known and warm.planned[1] == asked):
-            warm.planned = (
-                known,
-                asked,
-                ConstrainedPlanner(self.mdp, costs, self.criterion, start),
-            )
-        planner = warm.planned[2]
-        plan = planner.solve(np.array(list(limits.values())))
+            warm.planned = known, asked, ConstrainedPlanner(self.mdp, costs, self.criterion, start)
+        planner, options = warm.planned[2], self._options
+        plan = planner.solve(np.array(list(limits.values())), options.tolerance, options.rtol)
         if not plan.feasible:
-            raise _infeasible(limits, planner.least, plan.use)
-        own = self.criterion.evaluate(self.mdp, plan.policy, 0.0)
-        regret = max(plan.ceiling - float(start @ own.value), 0.0) + own.error_from(start)
+            raise exact_notes.infeasible(goal, known.space, planner.least, plan)
+        own = planner.evaluate(plan)
+        regret = max(plan.ceiling - expected(start, own.value), 0.0) + own.error_from(start)
         priced = replace(self.mdp, reward=self.mdp.reward - plan.prices @ costs)
         figures = zip(limits.items(), plan.use.tolist(), plan.prices.tolist(), strict=True)
         allowed = self._allowed(RELATIVE_TOLERANCE * plan.scale)
-        missed = f"Rounding keeps the bound on regret at {regret:.3g}, above {allowed:.3g}."
+        missed = exact_notes.missed_within_limits(known.space, plan, regret, allowed)
         return self._conclude(
             plan.policy,
             own,
             regret,
-            missed=missed if regret > allowed else None,
+            exact_notes.of_plan(goal, known.space, plan, own),
+            missed=missed,
             losses=partial(self.criterion.losses, priced, plan.priced),
             constraints={
                 name: Constraint(limit, use, price, (use, use))
@@ -119,13 +124,20 @@ class Exact:
         )
 
     def _conclude(
-        self, policy: Sparse, own: Optimum, regret: float, missed: str | None = None, **more: Any
+        self,
+        policy: Sparse,
+        own: Optimum,
+        regret: float,
+        notes: tuple[str, ...],
+        missed: str | None = None,
+        **more: Any,
     ) -> Conclusion:
         """`own` has the policy's value and the error in that, and `more` fields of the solution."""
         value, error = expected(self._start, own.value), own.error_from(self._start)
         more.setdefault("losses", partial(self.criterion.losses, self.mdp, own))
         occupancy = partial(self.criterion.occupancy, self.mdp, policy, self._start)
         missed = missed or self._missed_in_a_state(own)
+        notes = (*self._model.notes_for(self._options.goal.objective), *notes)
         return Conclusion(
             self._model.known.space,
             self._options.goal,
@@ -134,8 +146,14 @@ class Exact:
             ),
             status_of(Kind.MODEL, met=not missed),
             Certificate(regret, (value - error, value + error), 1.0, "exact"),
-            notes=(*self._model.notes, missed) if missed else self._model.notes,
+            notes=(*notes, missed) if missed else notes,
         )
+
+    def _endless_loss(self, own: Optimum, who: str) -> tuple[str, ...]:
+        goal = self._options.goal
+        if goal.objective.discounted:
+            return ()
+        return exact_notes.endless_loss(goal, self._model.known.space, own.value == -np.inf, who)
 
     def _allowed(self, default: Any) -> Any:
         """The error that the tolerances allow, given what the default one would."""
@@ -161,26 +179,3 @@ class Exact:
             f"it is {own.errors[worst]:.3g}, above {allowed[worst]:.3g}, "
             f"for a value of size {abs(own.value[worst]):.3g}."
         )
-
-
-def _infeasible(limits: dict[str, float], least: Floats, nearest: Floats) -> InfeasibleError:
-    reachable = dict(zip(limits, least.tolist(), strict=True))
-    alone = [name for name in limits if reachable[name] > limits[name]]
-    if alone:
-        problem = "; ".join(
-            f"no policy keeps {name!r} within {limits[name]:.10g}: the least "
-            f"that can be reached is {reachable[name]:.10g}"
-            for name in alone
-        )
-    else:
-        each, together = (
-            ", ".join(f"{name!r} {use:.10g}" for name, use in zip(limits, uses, strict=True))
-            for uses in (least, nearest)
-        )
-        problem = (
-            f"no policy keeps to all the limits at once; the nearest uses {together}. "
-            f"Taken alone, the least that can be reached is {each}"
-        )
-    error = InfeasibleError(problem)
-    error.least = reachable
-    return error

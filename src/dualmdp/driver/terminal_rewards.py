@@ -1,19 +1,23 @@
 """Rewards that were given for terminal states, which pay none.
 
-Some toolboxes pay such a reward once, and others never. A model leaves it out, and is refused at a
-discount at which paying it once would change the policy.
+Some toolboxes pay such a reward once, and others never. A model leaves it out, and is refused under
+a criterion by which paying it once would change the policy.
 """
 
 from dataclasses import replace
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, by_group
-from dualmdp.core.errors import InputError, show
+from dualmdp.core.arrays import Bools, Floats, Ints, by_group, offsets, owners
+from dualmdp.core.errors import InputError, StateError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.known_model import KnownModel
 from dualmdp.core.mdp import MDP
+from dualmdp.driver.posed import posed
 from dualmdp.planning.criteria import criterion_of
+from dualmdp.planning.criterion import Criterion
+from dualmdp.planning.total.criterion import Total
+from dualmdp.planning.values import Optimum, Values
 
 TIE = 1e-9
 """An action is among the best if it loses less than this share of its state's value."""
@@ -34,15 +38,18 @@ def left_out_notes(tables: KnownModel, minimize: bool) -> tuple[str, ...]:
 
 
 def refuse_if_policy_changes(tables: KnownModel, goal: Goal) -> None:
-    if not tables.left_out:
+    """Under the average no reward that is paid once matters."""
+    if not tables.left_out or goal.objective.average:
         return
-    space, mdp, minimize = tables.space, tables.mdp, goal.minimize
-    unpaid = goal.terminal_values(space)
-    paid = np.zeros(mdp.states) if unpaid is None else unpaid.copy()
-    paid[list(tables.left_out)] = list(tables.left_out.values())
-    changed = (_losses(mdp, unpaid, goal) <= TIE) & (_losses(mdp, paid, goal) > LOSS)
+    space, minimize = tables.space, goal.minimize
+    worths = {space.states[s]: -paid if minimize else paid for s, paid in tables.left_out.items()}
+    paying = replace(goal, worths={**goal.worths, **worths})
+    try:
+        changed = _changed(criterion_of(goal), posed(tables, goal), posed(tables, paying))
+    except StateError:
+        return  # The model has no optimum to compare. The verb says why, unless limits give it one.
     if changed.any():
-        state = space.states[mdp.pair_state[changed.argmax()]]
+        state = space.states[changed.argmax() % len(space.states)]
         raise InputError(
             f"terminal states have {'costs' if minimize else 'rewards'} of their own, and the best "
             f"action in state {show(state)} depends on whether those count. Say what each "
@@ -51,15 +58,28 @@ def refuse_if_policy_changes(tables: KnownModel, goal: Goal) -> None:
         )
 
 
-def _losses(mdp: MDP, worth: Floats | None, goal: Goal) -> Floats:
+def _changed(criterion: Criterion, unpaid: MDP, paid: MDP) -> Bools:
+    """The states, at each stage, in which a best action is no longer one once rewards are paid."""
+    before, after = (criterion.optimise(mdp, tolerance=0.0) for mdp in (unpaid, paid))
+    first_pair = offsets(np.tile(np.diff(paid.first_pair), before.pairs // paid.pairs))
+    was_best = _losses(criterion, unpaid, before, first_pair) <= TIE
+    is_worse = _losses(criterion, paid, after, first_pair) > LOSS
+    changed = by_group(np.add, 1.0 * (was_best & is_worse), first_pair) > 0
+    if isinstance(criterion, Total):  # To rest loses nothing in one step, even if it never arrives.
+        kept = criterion.evaluate(paid, before.policy, 0.0)
+        doubt = LOSS * np.abs(after.value) + after.errors + kept.errors
+        changed |= kept.value < after.value - doubt
+    return changed
+
+
+def _losses(criterion: Criterion, mdp: MDP, best: Optimum, first_pair: Ints) -> Floats:
     """What each pair loses to the best of its state, as a share of the values at stake."""
-    mdp, criterion = replace(mdp, terminal_values=worth), criterion_of(goal)
-    value = criterion.optimise(mdp, tolerance=0.0).value
-    pair_value = mdp.reward + criterion.present(mdp.transitions @ value)
-    size = np.abs(mdp.reward) + criterion.present(mdp.transitions @ np.abs(value))
-    best = by_group(np.maximum, pair_value, mdp.first_pair)[mdp.pair_state]
-    size = np.maximum(size, np.abs(best))
-    return np.divide(best - pair_value, size, out=np.zeros(mdp.pairs), where=size > 0)
+    state, sizes = owners(first_pair), np.where(np.isfinite(best.value), np.abs(best.value), 0.0)
+    advantage = criterion.advantage(mdp, best)
+    loss = by_group(np.maximum, advantage, first_pair)[state] - advantage
+    absolute = replace(mdp, reward=np.abs(mdp.reward))
+    size = sizes[state] + np.maximum(criterion.advantage(absolute, Values(sizes)), 0.0)
+    return np.divide(loss, size, out=np.zeros(len(loss)), where=size > 0)
 
 
 def _as_argument(tables: KnownModel, minimize: bool) -> str:

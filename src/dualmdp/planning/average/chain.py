@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-
 from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, offsets, owners, sparse, totals
 from dualmdp.core.errors import StateError
 from dualmdp.planning.bellman import ChainRows

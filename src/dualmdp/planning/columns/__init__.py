@@ -1,0 +1,1 @@
+"""Column generation on the occupancy program, for limits on side costs under each criterion."""

@@ -1,0 +1,222 @@
+"""The columns of a discounted or unrolled model, where any mix is one stationary policy."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, expected, offsets, owners
+from dualmdp.core.mdp import MDP, randomised
+from dualmdp.planning.chain import Chain
+from dualmdp.planning.columns.master import ACCURACY, SMALL, Master
+from dualmdp.planning.criterion import Criterion
+from dualmdp.planning.values import Optimum
+
+
+class Column(NamedTuple):
+    """A deterministic policy: each state's pair, or -1 for none, and the visits to each state."""
+
+    choice: Ints
+    visits: Floats
+
+
+@dataclass(frozen=True)
+class Mix:
+    """The solution of the occupancy program, or if the limits cannot be met, the nearest to one.
+
+    Attributes
+    ----------
+    shares : (columns,) array
+    totals, scale : (1 + constraints,) arrays
+        The reward and each side cost, and the size that matters in each.
+    priced : Optimum
+        The optimum of the rewards less the priced side costs.
+    """
+
+    limits: Floats
+    feasible: bool
+    shares: Floats
+    totals: Floats
+    scale: Floats
+    prices: Floats
+    priced: Optimum
+
+    @property
+    def size(self) -> float:
+        """The size of the rewards and the priced side costs together."""
+        return float(np.append(1.0, self.prices) @ self.scale)
+
+
+class Found(NamedTuple):
+    """A stationary policy that stands for a mix.
+
+    Attributes
+    ----------
+    weight : (pairs,) array
+        The probability of each pair in its state.
+    value : float
+        From the start, or -inf if the policy breaks a limit.
+    rare : bool
+        It comes near the mix only by taking some actions very seldom.
+    undecided : int or None
+        A state at which the mix both stays for ever and goes on, if that is why it falls short.
+    """
+
+    weight: Floats
+    value: float
+    rare: bool = False
+    undecided: int | None = None
+
+
+class Columns:
+    """The deterministic policies found so far. `costs` has shape (constraints, pairs).
+
+    Attributes
+    ----------
+    numbers : (1 + constraints, pairs) array
+        The reward and then each side cost, with terminal worths paid on arrival.
+    """
+
+    def __init__(self, mdp: MDP, costs: Floats, criterion: Criterion, start: Floats) -> None:
+        self._posed, self.terminal_values = mdp, mdp.terminal_values
+        self.mdp = mdp.paid_on_arrival(criterion.discount)
+        self.criterion, self.start = criterion, start
+        self.first_pair = mdp.first_pair
+        self.numbers = np.vstack([self.mdp.reward, costs])
+        self.columns: list[Column] = []
+        self.master = Master(len(costs))
+        self._guess: Floats | None = None
+
+    @cached_property
+    def pair_state(self) -> Ints:
+        return owners(self.first_pair)
+
+    @property
+    def least(self) -> Floats:
+        return self.master.least
+
+    def generate(self, limits: Floats) -> Mix:
+        """First bring the largest excess over a limit to zero, and then maximise the reward."""
+        master = self.master
+        if not self.columns:
+            for weights in np.diag(np.append(1.0, -np.ones(len(limits)))):
+                self._guess = None
+                self._price(weights)
+        shares: Floats = np.eye(len(self.columns))[0]
+        feasible = False
+        while True:
+            scale = master.scale(limits, shares)
+            if not feasible:
+                shares, prices, excess = master.mix(limits, scale, excess=None)
+                feasible = excess <= ACCURACY
+            if feasible:
+                shares, prices = master.best_mix(limits, master.scale(limits, shares), excess)
+                scale = shares @ master.sizes
+            weights = np.append(float(feasible), -prices)
+            priced = self._price(weights)
+            added = len(self.columns) - len(shares)
+            shares = np.pad(shares, (0, added))
+            totals = shares @ master.totals
+            gain = weights @ (master.totals[-1] - totals)
+            if priced and (not added or gain <= ACCURACY * (np.abs(weights) @ scale)):
+                scale = master.scale(limits, shares)
+                return Mix(limits, feasible, shares, totals, scale, prices, priced)
+
+    def ceiling(self, mix: Mix) -> float:
+        """No policy within the limits has a higher value: for any prices, this is weak duality."""
+        priced = mix.priced.plus(self.terminal_values)
+        value = expected(self.start, priced.value) + float(mix.prices @ mix.limits)
+        return value + priced.error_from(self.start)
+
+    def best_policy(self, mix: Mix, loss: float) -> Found:
+        """`policy`, or where that falls short, the best stationary policy that a search finds."""
+        return self.policy(mix, loss)
+
+    def policy(self, mix: Mix, loss: float) -> Found:
+        """The mix as one stationary policy. Where that is not exact, it may lose `loss`."""
+        flow = self.flow(mix.shares)
+        # A pair that is almost never taken is no choice, unless the totals depend on it.
+        for negligible in 1e-14, 1e-28, 0.0:
+            kept = np.where(flow < negligible * flow.sum(), 0.0, flow)
+            weight = self._weight(kept, mix.priced.choice)
+            if np.array_equal(kept, flow):
+                break
+            if (abs(self.totals_of(weight) - mix.totals) <= ACCURACY * mix.scale).all():
+                break
+        return Found(weight, mix.totals[0] if mix.feasible else -np.inf)
+
+    def flow(self, shares: Floats) -> Floats:
+        """The occupancy of a mix."""
+        flow = np.zeros(self.numbers.shape[1])
+        for number in np.flatnonzero(shares):
+            choice, visits = self.columns[number]
+            flow[choice[choice >= 0]] += shares[number] * visits[choice >= 0]
+        return flow
+
+    def totals_of(self, weight: Floats) -> Floats:
+        """The totals of the policy that takes each pair with probability `weight`."""
+        return np.asarray(self.numbers @ self._occupancy(weight))
+
+    def evaluate(self, policy: Sparse) -> Optimum:
+        return self.criterion.evaluate(self._posed, policy, 0.0)
+
+    def restricted(self, allowed: Bools) -> "Columns":
+        """The same problem on the allowed pairs, among which each state that acts must have one."""
+        return type(self)(
+            only(self.mdp, allowed), self.numbers[1:, allowed], self.criterion, self.start
+        )
+
+    def _price(self, weights: Floats) -> Optimum | None:
+        """Solve for a weighted sum of the reward and the side costs, and keep the policy.
+
+        None means that a new column shows the prices to be wrong, without giving an optimum.
+        """
+        best = self._optimise(weights)
+        if not self._knows(best.choice):
+            weight = np.zeros(self.numbers.shape[1])
+            weight[best.choice[best.choice >= 0]] = 1.0
+            self._add(best.choice, by_group(np.add, self._occupancy(weight), self.first_pair))
+        return best
+
+    def _optimise(self, weights: Floats) -> Optimum:
+        mdp = replace(self.mdp, reward=weights @ self.numbers)
+        best = self.criterion.optimise(mdp, 0.0, self._guess)
+        self._guess = best.relative
+        return best
+
+    def _knows(self, choice: Ints) -> bool:
+        return any(np.array_equal(choice, column.choice) for column in self.columns)
+
+    def _add(self, choice: Ints, visits: Floats, *, is_policy: bool = True) -> None:
+        acts = choice >= 0
+        numbers = self.numbers[:, choice[acts]]
+        self.columns.append(Column(choice, visits))
+        self.master.add(numbers @ visits[acts], np.abs(numbers) @ visits[acts], is_policy=is_policy)
+
+    def _occupancy(self, weight: Floats) -> Floats:
+        """Rare visits are only worked out where a total may rest on them."""
+        policy = randomised(weight, self.first_pair)
+        chain = Chain.of(self.mdp, policy, self.criterion.discount)
+        visits = chain.solve_within(self.start, 1e-12 * self.start.max(), transposed=True)
+        sizes = np.abs(self.numbers) @ policy.T
+        if (sizes @ visits < SMALL * sizes.max(axis=1)).any():
+            visits = chain.solve(self.start, transposed=True)
+        return np.asarray(np.maximum(visits, 0.0) @ policy)
+
+    def _weight(self, flow: Floats, fallback: Ints) -> Floats:
+        """Each pair's share of its state's flow. A state without any takes `fallback`."""
+        flow = flow.copy()
+        flow[fallback[(fallback >= 0) & (by_group(np.add, flow, self.first_pair) == 0)]] = 1.0
+        return flow / by_group(np.add, flow, self.first_pair)[self.pair_state]
+
+
+def only(mdp: MDP, allowed: Bools) -> MDP:
+    """The model with the allowed pairs alone."""
+    return replace(
+        mdp,
+        first_pair=offsets(allowed)[mdp.first_pair],
+        transitions=mdp.transitions[allowed],
+        reward=mdp.reward[allowed],
+        duration=None if mdp.duration is None else mdp.duration[allowed],
+    )

@@ -1,0 +1,196 @@
+"""Columns under the criteria where a policy can stay in a set of states for ever.
+
+A mix is then a plan that draws a column by lot, once. A stationary policy with the same occupancy
+may not exist, for either of two reasons:
+
+- The occupancy has parts that no flow joins. A *link*, a flow through them all, is added with a
+  small weight ε, which loses in proportion to ε.
+- Some of the plan stays for ever in an end component, and some leaves it. The best stationary
+  policy is then hard to find (it is NP-hard), and a short branch and bound looks for a good one.
+"""
+
+import heapq
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group
+from dualmdp.core.mdp import deterministic
+from dualmdp.planning.chain import UNDERFLOW
+from dualmdp.planning.columns.base import Columns, Found, Mix, only
+from dualmdp.planning.columns.master import ACCURACY, HIGHS
+from dualmdp.planning.total.criterion import Total
+
+_MOST_NODES = 40
+"""The restricted models that the search solves. Each takes about as long as the first."""
+
+_LINK_WEIGHTS = 0.5 ** np.arange(1, 40)
+"""The values of ε that are tried, down to where a probability has 4 digits left beside 1."""
+
+_LARGER_LOSSES = 1.0, 30.0, 1e3, 1e5
+"""Multiples of the loss allowed. If rounding breaks a limit at one ε, a larger ε is tried."""
+
+_RARE = 1e-3
+"""A link of less weight than this shows in few runs of ordinary length."""
+
+
+class Parts(NamedTuple):
+    """Flows to be mixed again beside a link. Their shares w must meet ``groups @ w = mass``.
+
+    Attributes
+    ----------
+    totals : (parts, 1 + constraints) array
+    groups : (groups, parts) sparse array
+    link_totals, link_mass : arrays
+        What a link of weight 1 adds to the totals, and to the mass of each group.
+    """
+
+    totals: Floats
+    groups: Sparse
+    mass: Floats
+    link_totals: Floats
+    link_mass: Floats
+
+    def shares(self, mix: Mix, link: float) -> tuple[Floats, float] | None:
+        """The best shares within the limits beside a link of that weight, and the value in all."""
+        from scipy.optimize import linprog
+
+        totals = self.totals.T / mix.scale[:, None]
+        room = np.maximum(mix.limits, mix.totals[1:]) - link * self.link_totals[1:]
+        mass = self.mass - link * self.link_mass
+        solution = linprog(
+            -totals[0], totals[1:], room / mix.scale[1:], self.groups, mass, options=HIGHS
+        )
+        if solution.x is None:
+            return None
+        shares = np.maximum(solution.x, 0.0)
+        return shares, float(shares @ self.totals[:, 0] + link * self.link_totals[0])
+
+    def linked(self, mix: Mix, loss: float) -> Iterator[tuple[Floats, float, bool]]:
+        """Shares, the largest ε that loses no more than `loss`, and whether that ε is rare."""
+        for multiple in _LARGER_LOSSES:
+            for link in _LINK_WEIGHTS:
+                found = self.shares(mix, link)
+                if found and found[1] >= mix.totals[0] - multiple * loss:
+                    yield found[0], link, bool(link < _RARE)
+                    break
+
+
+class EndlessColumns(Columns, ABC):
+    """Every stationary policy that stands for a mix is evaluated before it is believed."""
+
+    @abstractmethod
+    def _candidates(self, mix: Mix, loss: float) -> Iterator[tuple[Floats, bool]]:
+        """At least one policy's `weight` and `rare`. Those that cost least to find come first."""
+
+    @abstractmethod
+    def _restrictions(self, mix: Mix) -> tuple[int | None, list[Bools]]:
+        """A state where the mix stays and also leaves, and sets of pairs that each avoid that."""
+
+    def policy(self, mix: Mix, loss: float) -> Found:
+        best = None
+        for weight, rare in self._candidates(mix, loss):
+            found = Found(weight, self._value_within(mix, self.totals_of(weight)), rare)
+            if best is None or found.value > best.value:
+                best = found
+            if not mix.feasible or found.value >= mix.totals[0] - loss:
+                return best
+            if rare and found.value > -np.inf:
+                break  # The links that follow lose more.
+        assert best
+        # A single column is always a stationary policy.
+        values = [self._value_within(mix, totals) for totals in self.master.totals]
+        number = np.where(self.master.is_policy, values, -np.inf).argmax()
+        if self.master.is_policy[number] and values[number] > best.value:
+            return Found(self._weight_of_column(self.columns[number].choice), values[number])
+        return best
+
+    def best_policy(self, mix: Mix, loss: float) -> Found:
+        """Branch and bound on the pairs allowed, taking the highest bound and then the newest."""
+        best = self.policy(mix, loss)
+        if not mix.feasible or best.value >= mix.totals[0] - loss:
+            return best
+        state, restrictions = self._restrictions(mix)
+        order = count(0, -1)
+        queue = [(-mix.totals[0], next(order), allowed) for allowed in restrictions]
+        heapq.heapify(queue)
+        for _ in range(_MOST_NODES):
+            if not queue or -queue[0][0] <= best.value + loss:
+                break
+            allowed = heapq.heappop(queue)[2]
+            fewer = self.restricted(allowed)
+            narrower = fewer.generate(mix.limits)
+            if not narrower.feasible or narrower.totals[0] <= best.value:
+                continue
+            found = fewer.policy(narrower, loss)
+            if found.value > best.value:
+                best = found._replace(weight=_spread(found.weight, allowed))
+            if found.value < narrower.totals[0] - loss:
+                for further in fewer._restrictions(narrower)[1]:
+                    bound = min(narrower.totals[0] + ACCURACY * mix.size, mix.totals[0])
+                    heapq.heappush(queue, (-bound, next(order), _spread(further, allowed) > 0))
+        return best if best.value >= mix.totals[0] - loss else best._replace(undecided=state)
+
+    def restricted(self, allowed: Bools) -> "EndlessColumns":
+        fewer = only(self.mdp, allowed)
+        return type(self)(fewer, self.numbers[1:, allowed], self.criterion, self.start)
+
+    def _walk(self, choice: Ints, start: Floats) -> tuple[Floats, Floats]:
+        """The visits to each pair and to each state, until the run ends or a choice is -1.
+
+        They are positive exactly where the run can go, as the graph of a policy rests on that.
+        """
+        policy = deterministic(choice, self.mdp.pairs)
+        visits = Total().chain(replace(self.mdp, ends=True), policy).visits(1.0 * start)
+        visits = np.maximum(visits, UNDERFLOW) * reached(policy @ self.mdp.transitions, start > 0)
+        return visits @ policy, visits
+
+    def _has(self, flow: Floats) -> Bools:
+        """The states that have some of the flow."""
+        return by_group(np.add, flow, self.first_pair) > 0
+
+    def _weight_of_column(self, choice: Ints) -> Floats:
+        return self._weight(np.zeros(self.mdp.pairs), choice)
+
+    def _stay_or_leave(
+        self, component: Ints, inside: Bools, stays: Bools, leaves: Bools
+    ) -> tuple[int | None, list[Bools]]:
+        """`_restrictions`, from the end components, the states that stay and the pairs that leave.
+
+        One set closes the components, and the other makes the states that leave them do so always.
+        Half of the components are decided at a time, so that many alike are soon shared out.
+        """
+        of_pair = component[self.pair_state]
+        both = np.intersect1d(component[stays], of_pair[leaves])
+        if not len(both):
+            return None, []
+        decided = np.isin(of_pair, both[: max(len(both) // 2, 1)])
+        exits = self._has(1.0 * (leaves & decided))
+        state = int((stays & (component == both[0])).argmax())
+        return state, [inside | ~decided, ~(inside & exits[self.pair_state])]
+
+    @staticmethod
+    def _value_within(mix: Mix, totals: Floats) -> float:
+        """The reward among these totals, or -inf if they break a limit by more than rounding."""
+        most = np.maximum(mix.limits, mix.totals[1:]) + 2 * ACCURACY * mix.scale[1:]
+        within = mix.feasible and np.isfinite(totals[0]) and (totals[1:] <= most).all()
+        return float(totals[0]) if within else -np.inf
+
+
+def reached(moves: Sparse, sources: Bools) -> Bools:
+    """The states to which a (states, states) matrix has a path from the sources."""
+    from scipy.sparse.csgraph import dijkstra
+
+    steps = dijkstra(moves > 0, indices=np.flatnonzero(sources), unweighted=True, min_only=True)
+    return np.asarray(steps < np.inf)
+
+
+def _spread(values: Floats | Bools, allowed: Bools) -> Floats:
+    """The values of the allowed pairs, with 0 for the others."""
+    spread = np.zeros(len(allowed))
+    spread[allowed] = values
+    return spread

@@ -1,0 +1,54 @@
+"""The columns of a model over a horizon, which keep its transitions once and not for each stage."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Floats, offsets, owners, sparse
+from dualmdp.core.mdp import MDP, randomised
+from dualmdp.planning.columns.base import Columns
+from dualmdp.planning.horizon.criterion import Horizon
+from dualmdp.planning.horizon.room import require_room
+from dualmdp.planning.horizon.unrolling import final_worths, terminal_worths
+from dualmdp.planning.values import Optimum
+
+_ARRAYS_BY_PAIR, _ARRAYS_BY_STATE = 8, 40
+"""Arrays kept for each stage, beside the side costs: for a mix, and for about 20 columns."""
+
+
+class StagedColumns(Columns):
+    """`mdp` is the model of one stage. All else is numbered by stage, as `MDP.stages` says."""
+
+    def __init__(self, mdp: MDP, costs: Floats, criterion: Horizon, start: Floats) -> None:
+        super().__init__(mdp, costs, criterion, start)
+        stages = self._stages = criterion.stages
+        entries = (_ARRAYS_BY_PAIR + len(costs)) * mdp.pairs + _ARRAYS_BY_STATE * mdp.states
+        require_room(stages, 8 * entries, f"constraints on {mdp.pairs:,} state-action pairs")
+        self._of_stage = self.numbers
+        self._final = final_worths(mdp) - terminal_worths(mdp)  # The rest is paid on arrival.
+        self.numbers = np.tile(self._of_stage, stages)
+        self.numbers[0, -mdp.pairs :] += criterion.present(mdp.transitions @ self._final)
+        actions = np.diff(mdp.first_pair)
+        self.first_pair = offsets(np.append(np.tile(actions, stages), 0 * actions))
+        if mdp.terminal_values is not None:
+            self.terminal_values = np.tile(mdp.terminal_values, stages + 1)
+
+    def restricted(self, allowed: Bools) -> Columns:
+        """The stages then differ, so the allowed pairs, and no others, are unrolled."""
+        states = self.mdp.states
+        stage, pair = np.divmod(np.flatnonzero(allowed), self.mdp.pairs)
+        rows = self.mdp.transitions[pair]
+        next_states = rows.indices + states * (stage[owners(rows.indptr)] + 1)
+        transitions = sparse(rows.indptr, next_states, rows.data, (self._stages + 1) * states)
+        reward, *costs = self.numbers[:, allowed]
+        first_pair = offsets(allowed)[self.first_pair]
+        fewer = MDP(first_pair, transitions, reward, ends=True, stages=self._stages)
+        start = np.pad(self.start, (0, self._stages * states))
+        return Columns(fewer, np.array(costs), self.criterion, start)
+
+    def _optimise(self, weights: Floats) -> Optimum:
+        reward, final = weights @ self._of_stage, weights[0] * self._final
+        return self.criterion.optimise(replace(self.mdp, reward=reward, final_values=final), 0.0)
+
+    def _occupancy(self, weight: Floats) -> Floats:
+        return self.criterion.occupancy(self.mdp, randomised(weight, self.first_pair), self.start)
