@@ -33,7 +33,8 @@ def lost_sales(
 
     An order is at most the newsvendor quantity for one period, and stock plus open orders at most
     that for ``lead_time + 1`` periods, which no optimal policy need exceed. With an order cost,
-    both caps are raised by twice the economic order quantity.
+    both caps are raised by twice the economic order quantity. Each period of lead time makes the
+    problem about ten times as large: at 4, the model has 111,537 pairs.
 
     Examples
     --------
