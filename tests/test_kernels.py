@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse, stats
 from scipy.optimize import minimize
 
-from dualmdp.certificates.optimism import Balls, optimism
+from dualmdp.certificates.balls import Balls
+from dualmdp.certificates.optimism import optimism
 from dualmdp.certificates.propagation import Guard, propagate
 from dualmdp.choosers.base import Optimal
 from dualmdp.core.goal import Goal

@@ -7,7 +7,7 @@ import numpy as np
 from dualmdp.allocation import rounds
 from dualmdp.allocation.base import AllocationRule, Situation
 from dualmdp.certificates.shares import normalised, regret_shares, value_shares
-from dualmdp.core.arrays import Floats, Ints, first_largest
+from dualmdp.core.arrays import Floats, Ints, first_largest, owners
 
 _FAR_BEHIND = 4**4
 """Doubling a pair's calls about quarters its gain per call, so this is four rounds' worth."""
@@ -27,10 +27,11 @@ class Guided:
         wanted = min(situation.wanted, allowance)
         if not wanted:
             return extra
-        leader = first_largest(estimate.weight, estimate.mdp.first_pair)[estimate.mdp.pair_state]
+        model, first_pair = estimate.model, estimate.model.successors.space.first_pair
+        leader = first_largest(model.pooled(estimate.weight), first_pair)[owners(first_pair)]
         # Calls that are already on their way will take their part of a share.
-        arrived = np.clip(estimate.model.sizes / np.maximum(calls, 1), 0.0, 1.0)
-        share = self._shares(situation) * arrived
+        arrived = np.clip(model.successors.sizes / np.maximum(calls, 1), 0.0, 1.0)
+        share = model.pooled(self._shares(situation)) * arrived
         if self.rule.for_bound:
             # A round is not filled up with pairs that have had far too many calls. That would raise
             # the floor, and a state that was found late would never catch up.
@@ -47,6 +48,8 @@ class Guided:
         return extra + rounds.grow(priority, calls, wanted)
 
     def _shares(self, situation: Situation) -> Floats:
+        if not situation.estimate.finite:  # An endless loss or gain has no error to go by.
+            return np.ones(situation.estimate.mdp.pairs)
         parts = [situation.bound.shares()] if situation.bound else []
         if not situation.estimate.chosen:
             parts.append(value_shares(situation.estimate))

@@ -183,7 +183,7 @@ def _on_shared_samples(
         simulator.goal(objective)  # A model's simulator may be refused at some.
     session = Session(simulator, options | _SHARED_SAMPLES)
     whole = session.sample(Result.of)
-    yield from map(Result.of, session.at_discounts([each.discount for each in objectives], whole))
+    yield from map(Result.of, session.at_objectives(objectives, whole))
 
 
 def _refuse_checkpoint(arguments: dict[str, Any]) -> None:

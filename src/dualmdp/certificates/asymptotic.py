@@ -1,16 +1,19 @@
 """The default certificate: standard errors from replicates, and a guard for what was not seen."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
 
 from dualmdp.certificates.bound import Bound, urgency
+from dualmdp.certificates.bracket import Bracket
+from dualmdp.certificates.confidence import balls_around
+from dualmdp.certificates.feedback import feedback_of
 from dualmdp.certificates.guard import guard_of
-from dualmdp.certificates.optimism import Balls, optimism
+from dualmdp.certificates.optimism import optimism
 from dualmdp.certificates.propagation import propagate, variance_shares
 from dualmdp.core.arrays import Floats, by_group, row_products
-from dualmdp.evidence.estimate import PolicyEstimate, Selection
+from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
 
 _EARLY_LOOKS = 10
 """Look k gets the share c/((k + c)(k + c + 1)) of the risk. These sum to 1, the first c to half."""
@@ -45,34 +48,45 @@ class Asymptotic:
     stratified: bool
 
     def __call__(self, estimate: PolicyEstimate, look: int) -> Bound:
+        """Where the samples are still too few for this method, the wider `Bracket` stands in."""
+        risk_now = self.risk * _EARLY_LOOKS / ((look + _EARLY_LOOKS) * (look + _EARLY_LOOKS + 1))
+        bound = self._to_first_order(estimate, look, risk_now)
+        if bound and bound.regret < np.inf:
+            return bound
+        bracket = Bracket(estimate, risk_now).bound()
+        return replace(bracket, interval=bound.interval) if bound else bracket
+
+    def _to_first_order(self, estimate: PolicyEstimate, look: int, risk_now: float) -> Bound | None:
         model = estimate.model
         mdp, sizes, ranges, criterion = model.mdp, model.sizes, model.ranges, model.criterion
+        space, span = model.successors.space, ranges.relative_span
         rng = np.random.default_rng([self.seed, look])
-        risk_now = self.risk * _EARLY_LOOKS / ((look + _EARLY_LOOKS) * (look + _EARLY_LOOKS + 1))
         rivals = max(int((estimate.weight < 1).sum()), 1)
         quantile = _quantile(estimate, risk_now / 2 / rivals)
         deviations = _margins(estimate, quantile)
+        margins = estimate.carried(estimate.policy @ deviations)
         # The expected count of a missed outcome to allow for: in one pair, and in all at once. What
         # is still missed at one look was missed at all before, so looks need no share of this risk.
-        misses, all_misses = np.log(2 / self.risk), np.log(2 * mdp.pairs / self.risk)
-        guard = guard_of(estimate, misses, self.seed, self.stratified)
-        errors = propagate(estimate, deviations, guard, self.seed)
-
-        span = ranges.ceiling - ranges.floor
+        misses, all_misses = np.log(2 / self.risk), np.log(2 * space.pairs / self.risk)
+        feedback = feedback_of(estimate, margins, quantile, misses, self.seed)
+        if feedback is None:
+            return None
+        guard = guard_of(estimate, misses, self.seed, self.stratified, feedback)
+        errors = propagate(estimate, deviations, margins, guard, self.seed)
+        echo = 1 / (1 - feedback.sampled)
         untried = np.where(sizes == 0, ranges.ceiling - mdp.reward, 0.0)
 
         def upper_at(scale: float) -> Floats:
-            sampled, worst = scale * errors.sampled, scale * errors.worst
+            sampled, worst = scale * echo * errors.sampled, scale * echo * errors.worst
             charged = _upper(estimate.advantage, sampled, worst, misses, all_misses)
             return np.minimum(charged, span) + untried
 
         upper = upper_at(1.0)
-        ending = np.where(sizes > 0, model.successors.endings / np.maximum(sizes, 1), 1.0)
         radius = np.where(sizes > 0, misses / np.maximum(sizes, 1), 0.0)
-        balls = Balls(mdp, ending, radius, ranges.can_end)
-        beyond = span if model.goal.discovering else -np.inf
-        best = optimism(balls, upper, criterion, beyond)
-        regret = float(np.clip(model.start @ best.value, 0.0, span))
+        balls = balls_around(model, radius, _durations(model, quantile, misses))
+        best = optimism(balls, upper, criterion, span if model.goal.discovering else -np.inf)
+        regret = best.from_start(model.start)
+        regret = float(np.clip(regret, 0.0, span)) if regret < np.inf else np.inf
 
         def shares() -> Floats:
             visits = best.visits(criterion, model.start)
@@ -82,19 +96,19 @@ class Asymptotic:
             allowed_misses = all_misses if self.exact else misses
             share = variance_shares(estimate, errors, stake, allowed_misses, rng)
             if not self.exact:
-                moved = criterion.present(best.future - mdp.transitions @ best.value)
+                moved = criterion.present(best.future - mdp.transitions @ best.relative)
                 share += (visits @ best.policy) * moved / 2
             return share
 
         def interval() -> tuple[float, float]:
             occupancy = estimate.visits() @ estimate.policy
             unseen = occupancy * errors.unseen
-            carried = model.start @ errors.value_deviations
+            carried = model.start @ margins.value
             groups = model.successors.groups
             # The value is one statement, so it needs a lower quantile than all the pairs together.
             carried[:groups] *= _quantile(estimate, risk_now / 4) / quantile
-            hidden = np.linalg.norm(by_group(np.add, unseen, mdp.first_pair))
-            half = np.hypot(np.linalg.norm(carried), hidden * np.log(8 / self.risk))
+            hidden = np.linalg.norm(by_group(np.add, model.pooled(unseen), space.first_pair))
+            half = echo * np.hypot(np.linalg.norm(carried), hidden * np.log(8 / self.risk))
             # The best of A estimates exceeds its mean by no more than its 1/(eA) quantile, on
             # average. That is the selection bias.
             tail = 1 / (np.e * np.diff(mdp.first_pair).max())
@@ -131,6 +145,18 @@ def _margins(estimate: PolicyEstimate, quantile: float) -> Floats:
     margins[:, -1] = 2 * error * np.einsum("ij,ij,ij->i", deviations, deviations, deviations)
     deviations *= quantile * error[:, None]
     return margins
+
+
+def _durations(model: Estimate, quantile: float, misses: float) -> tuple[Floats, Floats] | None:
+    """The least and the most that each pair's mean duration can be, if the average goes by it."""
+    if model.duration is None:
+        return None
+    deviations = model.deviations(model.duration, np.zeros(model.mdp.states))
+    sampled = quantile * np.linalg.norm(deviations, axis=1)
+    mean, (least, most) = model.duration.mean, model.ranges.duration
+    shorter = np.hypot(sampled, misses * (mean - least) / model.sizes)
+    longer = np.hypot(sampled, misses * (most - mean) / model.sizes)
+    return np.maximum(mean - shorter, least), np.minimum(mean + longer, most)
 
 
 def _upper(

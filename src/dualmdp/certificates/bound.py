@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -26,6 +26,8 @@ class Bound:
         Computes the interval for the policy's true value, which most looks do not need.
     shares : callable
         Computes, for each pair, how much of the bound would go if it were sampled further.
+    contradicted : bool
+        The samples rule out every value that the user's promises allow.
     """
 
     estimate: PolicyEstimate
@@ -33,6 +35,7 @@ class Bound:
     open_pairs: Bools
     interval: Callable[[], tuple[float, float]]
     shares: Callable[[], Floats]
+    contradicted: bool = False
 
 
 Certifier: TypeAlias = Callable[[PolicyEstimate, int], Bound]
@@ -40,6 +43,20 @@ Certifier: TypeAlias = Callable[[PolicyEstimate, int], Bound]
 
 Certify: TypeAlias = Callable[[PolicyEstimate], Bound]
 """A certifier at one look."""
+
+
+def bound_by(certifier: Certifier, estimate: PolicyEstimate, look: int) -> Bound:
+    """The certifier's bound or, if the values are not finite, what the ranges alone give."""
+    model = estimate.model
+    unknown_states = model.goal.discovering and model.ranges.relative_span == np.inf
+    if estimate.finite and not unknown_states:
+        return within_range(certifier(estimate, look))
+    shares = partial(np.ones, model.mdp.pairs)
+    return within_range(Bound(estimate, np.inf, estimate.weight < 1, _anything, shares))
+
+
+def _anything() -> tuple[float, float]:
+    return -np.inf, np.inf
 
 
 def within_range(bound: Bound) -> Bound:
@@ -56,9 +73,15 @@ def within_range(bound: Bound) -> Bound:
         return low, high
 
     regret = bound.regret
-    if regret > ceiling - estimate.start_value:  # Otherwise the interval is not yet needed.
+    # Otherwise the interval is not yet needed.
+    if regret > ceiling - estimate.start_value or regret == np.inf:
         regret = min(regret, ceiling - interval()[0])
-    return replace(bound, regret=regret, interval=interval)
+    contradicted = bound.contradicted
+    goal, value = estimate.model.goal, estimate.start_value
+    if (goal.value_range or goal.longest_run) and not ranges.floor <= value <= ceiling:
+        low, high = bound.interval()
+        contradicted |= high < ranges.floor or low > ceiling
+    return replace(bound, regret=regret, interval=interval, contradicted=contradicted)
 
 
 def urgency(mdp: MDP, upper: Floats, fall: Floats, visits: Floats | None) -> Floats:

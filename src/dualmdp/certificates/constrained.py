@@ -1,7 +1,7 @@
 """A certificate under limits on side costs, made from any certificate without them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -56,9 +56,11 @@ class LimitedUse:
     def priced(self) -> PolicyEstimate:
         """The policy on the reward less the priced side costs."""
         weights, parts = [1.0, *self.prices.tolist()], [self.reward, *self.sides]
-        value = np.sum([w * part.value for w, part in zip(weights, parts, strict=True)], axis=0)
         model = weighted_sum(weights, [part.model for part in parts])
-        return replace(self.reward, model=model, values=Values(value), selection=Selection.DIRECT)
+        if self.reward.values.bias is not None or not all(part.finite for part in parts):
+            return model.of_policy(self.reward.policy, Selection.DIRECT)
+        value = np.sum([w * part.value for w, part in zip(weights, parts, strict=True)], axis=0)
+        return PolicyEstimate(model, self.reward.policy, Values(value), Selection.DIRECT)
 
     def bound(self) -> Bound:
         """For prices λ ≥ 0, no policy within the limits beats this one by more than its regret on

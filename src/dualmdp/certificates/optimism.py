@@ -1,92 +1,55 @@
-"""The best value there can be when each pair's transitions lie in a Kullback-Leibler ball."""
+"""The best value there can be when each pair's transitions lie in a ball."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, Sparse, sparse, unpack
-from dualmdp.core.mdp import MDP
+from dualmdp.certificates.balls import Balls
+from dualmdp.core.arrays import Floats, Sparse, expected, scaled_rows, sparse
+from dualmdp.core.errors import StateError
+from dualmdp.core.mdp import MDP, deterministic
+from dualmdp.planning.average.criterion import Average
 from dualmdp.planning.criterion import Criterion
-from dualmdp.runtime.jit import Unpacked, kernel
+from dualmdp.planning.values import Values
 
 # These only trade time against tightness: the result is an upper bound wherever iteration stops.
 _MOST_MODELS = 30
 _SLACK_OF_RISE, _SLACK_OF_VALUE = 1e-4, 1e-6
-_NEWTON_STEPS, _NEWTON_ACCURACY, _LONGEST_LOG_STEP = 20, 1e-3, 4.0
+_LIFT_OF_RESIDUAL, _LIFT_OF_VALUE = 1e-4, 1e-11
 _VISITS_ACCURACY = 1e-4
-
-_UNBOUNDED_RADIUS = 30
-"""A wider ball can move all but exp(−30), about 1e-13, of its mass, so it is taken to move all."""
-
-
-@dataclass(frozen=True)
-class Balls:
-    """For each pair, the distributions q with ``KL(centre ‖ q) ≤ radius``.
-
-    They may put mass on any state, on the end of the run if `can_end`, and on states not yet known.
-
-    Attributes
-    ----------
-    centre : MDP
-        Its rewards and terminal values are not used.
-    ending : (pairs,) array
-        The centre's probability that the run ends.
-    """
-
-    centre: MDP
-    ending: Floats
-    radius: Floats
-    can_end: bool
-
-    def best_future(self, value: Floats, beyond: float, needed: Floats | None = None) -> "Tilt":
-        """Bound ``max q·value`` for each pair, where an unknown state has the value `beyond`.
-
-        Where a cheaper bound is already below `needed`, that one is given.
-        """
-        starts, _, entries = matrix = unpack(self.centre.transitions)
-        pairs = self.centre.pairs
-        best_state = int(value.argmax())
-        top = max(value[best_state], beyond, 0.0 if self.can_end else -np.inf)
-        top_is_state = top == value[best_state]
-        needed = np.full(pairs, -np.inf) if needed is None else needed
-        bound, tilted = np.empty(pairs), np.zeros(len(entries) + pairs)
-        successors = np.full(len(tilted), best_state, np.int32)
-        work = np.empty((2, np.diff(starts).max(initial=0) + 1))
-        out = bound, successors, tilted
-        _tilt(matrix, self.ending, self.radius, value, top, top_is_state, needed, work, out)
-        return Tilt(bound, sparse(starts + np.arange(pairs + 1), successors, tilted, len(value)))
-
-
-@dataclass(frozen=True)
-class Tilt:
-    """An upper bound on each pair's expected next value, and transitions that about reach it."""
-
-    bound: Floats
-    transitions: Sparse
 
 
 @dataclass(frozen=True)
 class Optimism:
-    """An upper bound on a value.
+    """An upper bound on a value, which is infinite if none was found.
 
     Attributes
     ----------
-    value : (states,) array
+    value, relative : (states,) arrays
+        The bound, and what next states are worth in it. They differ only under the average.
     future : (pairs,) array
-        An upper bound on each pair's expected next value.
+        An upper bound on each pair's expected next `relative`.
     model, policy
         The most favourable model that was found, and the policy on it.
     """
 
     value: Floats
+    relative: Floats
     future: Floats
     model: MDP
     policy: Sparse
 
+    def from_start(self, start: Floats) -> float:
+        return float(start @ self.value) if self.bounded else expected(start, self.value)
+
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.value).all())
+
     def visits(self, criterion: Criterion, start: Floats) -> Floats:
-        chain = criterion.chain(self.model, self.policy)
-        accuracy = criterion.per_step(_VISITS_ACCURACY)
-        return np.maximum(chain.solve(start, transposed=True, accuracy=accuracy), 0.0)
+        accuracy = criterion.residual_for(self.model, _VISITS_ACCURACY)
+        return criterion.chain(self.model, self.policy).visits(start, accuracy)
 
 
 def optimism(
@@ -99,111 +62,110 @@ def optimism(
 ) -> Optimism:
     """Bound the value of the best policy, or of a fixed one, over all models in the balls.
 
-    Policy iteration runs over the models. Its result is then raised by the Bellman residual over
-    1 − α, which makes it an upper bound however far the iteration got.
+    Policy iteration runs over the models, and the bound rests on the last Bellman residual alone.
     """
     model = replace(balls.centre, reward=reward, ends=True, terminal_values=terminal_values)
-    state = model.pair_state
-    first = None
-    live = np.diff(model.first_pair) > 0
-    value: Floats = np.zeros(model.states)
-    for _ in range(_MOST_MODELS):
+    search = _Search(balls, reward, criterion, beyond, fixed)
+    if share := criterion.step_share(model):
+        return search.with_slack(model, share)
+    return search.with_lift(model)
+
+
+@dataclass
+class _Search:
+    balls: Balls
+    reward: Floats
+    criterion: Criterion
+    beyond: float
+    fixed: Sparse | None
+
+    def with_slack(self, model: MDP, share: float) -> Optimism:
+        """With a discount or a horizon, a value plus its residual at every step is a bound."""
+        first, values = None, Values(np.zeros(model.states))
+        for _ in range(_MOST_MODELS):
+            values, policy = self._solve(model, values, None)
+            value = values.value
+            residual, future, better = self._improve(model, value, 0.0)
+            slack = max(residual, 0.0) / share
+            first = value if first is None else first
+            enough = _SLACK_OF_RISE * (value - first).mean() + _SLACK_OF_VALUE * np.abs(value).max()
+            if slack <= enough:
+                break
+            model = better
+        value = value + slack * (np.diff(model.first_pair) > 0)
+        return Optimism(value, value, future + slack, model, policy)
+
+    def with_lift(self, model: MDP) -> Optimism:
+        """Otherwise a value is a bound only if no residual is positive. So it is worked out with
+        every reward lifted a little, until the residuals of the true rewards are all below 0.
+
+        Under the average that is Odoni's bound, ``r + Ph − h ≤ gτ``. There is no bound if some
+        model in the balls has a cycle that gains, as one has wherever a run can wait for free.
+        """
+        durations, pairs = self.balls.durations or (1.0, 1.0), model.pairs
+        model = solved = self._connected(model)
+        values, lift = Values(np.zeros(model.states)), 0.0
+        policy = (
+            deterministic(np.full(model.states, -1), pairs) if self.fixed is None else self.fixed
+        )
+        with suppress(StateError):
+            for _ in range(_MOST_MODELS):
+                values, policy = self._solve(model, values, 0.0)
+                if not np.isfinite(values.value).all():
+                    break
+                solved, relative = model, values.relative
+                gain = 0.0 if values.bias is None else float(values.value.max())
+                if values.bias is not None:
+                    relative = relative - relative.min()
+                # A gain is helped by short steps, and a loss by long ones.
+                duration = durations[0] if gain > 0 else durations[1]
+                residual, future, model = self._improve(model, relative, gain * duration)
+                if residual <= 0:
+                    value = values.value if values.bias is None else np.full(model.states, gain)
+                    return Optimism(value, relative, future, solved, policy)
+                lift = max(
+                    lift or _LIFT_OF_RESIDUAL * residual, _LIFT_OF_VALUE * abs(relative).max()
+                )
+                model = replace(model, reward=model.reward + lift)
+                if self.balls.durations:
+                    model = replace(model, duration=np.asarray(duration))
+        unbounded = np.where(np.diff(model.first_pair) > 0, np.inf, solved.reward_of(policy))
+        return Optimism(unbounded, np.zeros(model.states), np.zeros(pairs), solved, policy)
+
+    def _connected(self, model: MDP) -> MDP:
+        """A model to start from in which every policy ends or, under the average, has one gain."""
+        kept = np.exp(-self.balls.radius)
+        transitions = scaled_rows(model.transitions, kept)
+        if isinstance(self.criterion, Average):
+            lacking = np.maximum(1 - transitions.sum(axis=1), 0.0)
+            to_first = np.arange(model.pairs + 1), np.zeros(model.pairs, int), lacking
+            transitions = transitions + sparse(*to_first, model.states)
+        return replace(model, transitions=transitions)
+
+    def _solve(self, model: MDP, last: Values, tolerance: float | None) -> tuple[Values, Sparse]:
+        if self.fixed is not None:
+            return self.criterion.policy_values(model, self.fixed), self.fixed
+        optimum = self.criterion.optimise(model, tolerance, last.relative)
+        return optimum, optimum.policy
+
+    def _improve(
+        self, model: MDP, value: Floats, charge: Floats | float
+    ) -> tuple[float, Floats, MDP]:
+        """The largest residual of `value` if each step is charged so much, the bound on each pair's
+        next value, and the model that about reaches that."""
+        criterion, fixed, state = self.criterion, self.fixed, model.pair_state
         if fixed is None:
-            optimum = criterion.optimise(model, guess=value)
-            value, policy = optimum.value, optimum.policy
-            needed = criterion.next_value(value[state] - reward)
+            needed = criterion.next_value(value[state] - (self.reward - charge))
         else:
-            value, policy = criterion.policy_values(model, fixed).value, fixed
             needed = np.full(model.pairs, np.inf)
             needed[fixed.indices] = -np.inf
-        tilt = balls.best_future(value, beyond, needed)
-        returns = reward + criterion.present(tilt.bound)
-        residual = returns - value[state] if fixed is None else (fixed @ returns - value)[live]
-        slack = criterion.total(max(float(residual.max()), 0.0))
-        first = value if first is None else first
-        if slack <= _SLACK_OF_RISE * (value - first).mean() + _SLACK_OF_VALUE * np.abs(value).max():
-            break
+        tilt = self.balls.best_future(value, self.beyond, needed)
+        returns = self.reward + criterion.present(tilt.bound)
+        if fixed is None:
+            residual = returns - charge - value[state]
+        else:
+            residual = (fixed @ (returns - charge) - value)[np.diff(model.first_pair) > 0]
         # Rewards take up what the transitions leave out, such as mass sent to an unknown state.
         adjusted = returns - criterion.present(tilt.transitions @ value)
-        model = replace(model, transitions=tilt.transitions, reward=adjusted)
-    return Optimism(value + slack * live, tilt.bound + slack, model, policy)
-
-
-@kernel
-def _tilt(
-    matrix: Unpacked,
-    ending: Floats,
-    radius: Floats,
-    value: Floats,
-    top: float,
-    top_is_state: bool,
-    needed: Floats,
-    work: Floats,
-    out: tuple[Floats, Ints, Floats],
-) -> None:
-    """Row p of the result has one more entry than the centre's, for mass moved to the top."""
-    starts, columns, entries = matrix
-    bound, successors, tilted = out
-    chance, returns = work[0], work[1]
-    for pair in range(len(bound)):
-        begin, size = np.int64(starts[pair]), np.int64(starts[pair + 1] - starts[pair])
-        for j in range(size):
-            chance[j], returns[j] = entries[begin + j], value[columns[begin + j]]
-            successors[begin + pair + j] = columns[begin + j]
-        chance[size], returns[size] = ending[pair], 0.0
-        outcomes = size + (ending[pair] > 0)
-        bound[pair], moved = _maximise(chance, returns, outcomes, radius[pair], top, needed[pair])
-        for j in range(size):
-            tilted[begin + pair + j] = chance[j]
-        tilted[begin + pair + size] = moved if top_is_state else 0.0
-
-
-@kernel
-def _maximise(
-    chance: Floats, returns: Floats, size: int, radius: float, top: float, needed: float
-) -> tuple[float, float]:
-    """Bound ``max q·returns``, overwrite `chance` with q, and give the mass that q moves to `top`.
-
-    By duality the maximum is at most ``ν − exp(Σ p log(ν − f) − c)`` for every ν ≥ top, where p
-    is `chance`, f is `returns` and c is `radius`.
-    """
-    mean, low, high = 0.0, np.inf, -np.inf
-    for j in range(size):
-        mean += chance[j] * returns[j]
-        low, high = min(low, returns[j]), max(high, returns[j])
-    if size == 0 or radius > _UNBOUNDED_RADIUS:
-        for j in range(size):
-            chance[j] = 0.0
-        return top, 1.0
-    top = max(top, high)
-    cheap = min(mean + np.sqrt(radius / 2) * (high - low) + radius * (top - high), top)
-    if cheap <= needed or top - mean <= 1e-12 * abs(top) or radius <= 0:
-        return cheap, 0.0
-    variance = 0.0
-    for j in range(size):
-        variance += chance[j] * (returns[j] - mean) ** 2
-    # Newton's method on log(ν − high), for the ν at which the divergence of q equals the radius.
-    rise = max(high - mean, 0.0)
-    least = max(top - high, 1e-9 * (top - mean))
-    gap = max(np.sqrt(variance / (2 * radius)) - rise, 0.1 * rise, least)
-    for attempt in range(_NEWTON_STEPS):
-        scale = gap + rise
-        logs = first = second = 0.0
-        for j in range(size):
-            ratio = (mean - returns[j]) / scale
-            logs += chance[j] * np.log1p(ratio)
-            first -= chance[j] * ratio / (1 + ratio)
-            second += chance[j] * (ratio / (1 + ratio)) ** 2
-        divergence = logs + np.log1p(first)
-        slope = (second - first * first) / (1 + first) * gap / scale
-        if attempt == _NEWTON_STEPS - 1 or not (slope > 0 and divergence > 0):
-            break
-        step = np.log(divergence / radius) * divergence / slope
-        moved = max(gap * np.exp(min(max(step, -_LONGEST_LOG_STEP), _LONGEST_LOG_STEP)), least)
-        if abs(moved - gap) <= _NEWTON_ACCURACY * gap:
-            break
-        gap = moved
-    kept = min(np.exp(divergence - radius), 1.0) if gap == least else 1.0
-    for j in range(size):
-        chance[j] *= kept / ((1 + (mean - returns[j]) / scale) * (1 + first))
-    return min(mean - scale * np.expm1(logs - radius), cheap), 1 - kept
+        better = replace(model, transitions=tilt.transitions, reward=adjusted)
+        return float(residual.max()), tilt.bound, better

@@ -4,15 +4,20 @@ Let ξ be the error in each pair's mean of ``r + αV``, and ``M = (I − αP_π)
 error of the value is ``Mξ_π``, and that of an advantage is ``ξ_sa + (αP_sa − e_s)Mξ_π``. Columns
 of ξ whose squares sum to its variance are pushed through these maps, so no dense M is formed and
 every correlation that shared noise brings is kept.
+
+Under the average, V is the bias and M gives the bias of a reward. The error of an advantage then
+has one more term: minus the pair's duration times the error of the gain.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints, first_largest, row_products, totals, unpack
 from dualmdp.evidence.estimate import PolicyEstimate
+from dualmdp.planning.values import Values
 from dualmdp.runtime.jit import Unpacked, inlined, vector_kernel
 
 _PROBES = 16
@@ -23,6 +28,12 @@ _PROBE_ACCURACY = 1e-2
 
 _SKETCH_WIDTHS = (64, None), (4096, 32), (math.inf, 12)
 """Up to so many states, a sketch has so many columns, or one a state. Each costs a linear solve."""
+
+_MOST_STAGED_STATES = 100_000
+"""Beyond so many states in all the stages of a horizon, sketches are the narrowest, for speed."""
+
+_ValueErrors = tuple[Floats, Floats, Floats]
+"""Columns of errors in the relative values, those in the gain if it has any, and the durations."""
 
 
 @dataclass(frozen=True)
@@ -35,8 +46,6 @@ class Errors:
         The sampling error of each pair.
     unseen : (pairs,) array
         What one outcome that was never drawn could do to the pair's mean, against the policy.
-    value_deviations : (states, groups) array
-        The sampling error of the value.
     sampled : (pairs,) array
         The standard error of each advantage.
     scattered : (pairs,) array
@@ -47,7 +56,6 @@ class Errors:
 
     deviations: Floats
     unseen: Floats
-    value_deviations: Floats
     sampled: Floats
     scattered: Floats
     worst: Floats
@@ -80,45 +88,64 @@ class Sketch:
     ----------
     column, error : (states,) arrays
         Where each state's error was put, and that error with its random sign.
-    carried : (states, columns) array
+    carried : Values
+        Of (states, columns) arrays.
     """
 
     column: Ints
     error: Floats
-    carried: Floats
+    carried: Values
 
 
-def sketches(estimate: PolicyEstimate, unseen: Floats, seed: int) -> list[Sketch]:
+def sketches(estimate: PolicyEstimate, unseen: Floats, seed: int) -> Iterator[Sketch]:
     """Carry an error of size `unseen` in each of the policy's pairs into the value.
 
     Doing so exactly takes a linear solve for each state. Where there are many, the errors of
     several are added with random signs and solved for together, which is called a *sketch*. Two can
     cancel there, so a second sketch groups the states differently. Both are the same at every look:
     a run that drew new ones would stop at the first in which errors happened to cancel.
+
+    Under a horizon, one missed outcome acts at every stage at which its pair is taken. So those
+    stages count as one source of error, with one column and one sign.
     """
-    states = estimate.mdp.states
+    mdp, states = estimate.mdp, estimate.mdp.states
+    source = np.arange(states)
+    if mdp.stages:
+        taken = first_largest(estimate.weight, mdp.first_pair) % (mdp.pairs // mdp.stages)
+        source = np.unique(taken, return_inverse=True)[1]
+    sources = int(source.max()) + 1
     rng = np.random.default_rng(seed)
-    shared = next(width for most, width in _SKETCH_WIDTHS if states <= most)
-    widths = [shared, shared] if shared else [states]
+    shared = next(width for most, width in _SKETCH_WIDTHS if sources <= most)
+    if mdp.stages and states > _MOST_STAGED_STATES and sources > 2 * _SKETCH_WIDTHS[-1][1]:
+        shared = _SKETCH_WIDTHS[-1][1]
     size = estimate.policy @ unseen
-    found = []
-    for width in widths:
-        column, error = rng.permutation(states) % width, np.copysign(size, rng.random(states) - 0.5)
+    for width in [shared, shared] if shared else [sources]:
+        column = (rng.permutation(sources) % width)[source]
+        error = np.copysign(size, (rng.random(sources) - 0.5)[source])
         right = np.zeros((states, width))
         right[np.arange(states), column] = error
-        found.append(Sketch(column, error, estimate.solve_roughly(right)))
-    return found
+        yield Sketch(column, error, estimate.carried(right))
 
 
-def propagate(estimate: PolicyEstimate, deviations: Floats, guard: Guard, seed: int) -> Errors:
-    """Carry each pair's sampling error and its unseen outcomes into every advantage."""
-    mdp, policy, sizes = estimate.mdp, estimate.policy, estimate.model.sizes
+def propagate(
+    estimate: PolicyEstimate, deviations: Floats, carried: Values, guard: Guard, seed: int
+) -> Errors:
+    """Carry each pair's sampling error and its unseen outcomes into every advantage.
+
+    `carried` is what the sampling errors do to the values.
+    """
+    model, mdp, policy, sizes = estimate.model, estimate.mdp, estimate.policy, estimate.model.sizes
     state = mdp.pair_state
     starts, columns, entries = unpack(mdp.transitions)
-    matrix = starts, columns, estimate.model.criterion.present(entries)
-    value_deviations = estimate.solve_roughly(policy @ deviations)
+    matrix = starts, columns, model.criterion.present(entries)
+    elapsed = np.ones(mdp.pairs) if mdp.duration is None else mdp.duration
+
+    def errors_of(values: Values) -> _ValueErrors:
+        gain = np.zeros(0) if values.bias is None else model.start @ values.value
+        return np.ascontiguousarray(values.relative), gain, elapsed
+
     variance, work = np.empty(mdp.pairs), np.empty(deviations.shape[1])
-    _variances(state, matrix, value_deviations, deviations, work, variance)
+    _variances(state, matrix, errors_of(carried), deviations, work, variance)
 
     # A loss in one of the policy's pairs, or a gain, may each favour some other action.
     better, worse = guard.better + guard.below, guard.worse + guard.above
@@ -130,9 +157,11 @@ def propagate(estimate: PolicyEstimate, deviations: Floats, guard: Guard, seed: 
     squares = []
     sums = np.empty((3, mdp.pairs))
     for sketch in sketches(estimate, unseen, seed):
-        work = np.empty(sketch.carried.shape[1])
-        _influences(state, matrix, sketch.carried, sketch.column, work, sums)
+        work = np.empty(sketch.carried.value.shape[1])
+        _influences(state, matrix, errors_of(sketch.carried), sketch.column, work, sums)
         here, elsewhere, total = sums
+        if mdp.stages:  # A rival may be the policy's pair at another stage, and then acts twice.
+            elsewhere = elsewhere + better * model.staged(model.pooled(estimate.weight) > 0)
         # In the pair's own state the sign of the influence is known, so one direction counts.
         error = sketch.error[state]
         influence = np.divide(here, error, out=np.zeros(mdp.pairs), where=error != 0)
@@ -147,7 +176,7 @@ def propagate(estimate: PolicyEstimate, deviations: Floats, guard: Guard, seed: 
     sampled, scattered = np.sqrt(variance), np.sqrt(sum(squares) / len(squares))
     settled = estimate.weight == 1
     sampled[settled] = scattered[settled] = worst[settled] = 0.0
-    return Errors(deviations, unseen, value_deviations, sampled, scattered, worst)
+    return Errors(deviations, unseen, sampled, scattered, worst)
 
 
 def variance_shares(
@@ -185,11 +214,14 @@ def variance_shares(
 
 
 @inlined
-def _step_back(pair: int, state: int, matrix: Unpacked, x: Floats, out: Floats) -> None:
-    """``out = (αP_sa − e_s)x`` for a pair of this state, where `matrix` is αP."""
+def _step_back(pair: int, state: int, matrix: Unpacked, errors: _ValueErrors, out: Floats) -> None:
+    """``out = (αP_sa − e_s)x − τ_sa·g`` for a pair of this state, where `matrix` is αP."""
     starts, columns, entries = matrix
+    x, gain, elapsed = errors
     for j in range(len(out)):
         out[j] = -x[state, j]
+    for j in range(len(gain)):
+        out[j] -= elapsed[pair] * gain[j]
     for place in range(starts[pair], starts[pair + 1]):
         there, chance = columns[place], entries[place]
         for j in range(len(out)):
@@ -200,13 +232,13 @@ def _step_back(pair: int, state: int, matrix: Unpacked, x: Floats, out: Floats) 
 def _variances(
     pair_state: Ints,
     matrix: Unpacked,
-    value_deviations: Floats,
+    carried: _ValueErrors,
     deviations: Floats,
     error: Floats,
     variance: Floats,
 ) -> None:
     for pair in range(len(pair_state)):
-        _step_back(pair, pair_state[pair], matrix, value_deviations, error)
+        _step_back(pair, pair_state[pair], matrix, carried, error)
         total = 0.0
         for j in range(len(error)):
             total += (error[j] + deviations[pair, j]) ** 2
@@ -215,7 +247,12 @@ def _variances(
 
 @vector_kernel
 def _influences(
-    pair_state: Ints, matrix: Unpacked, carried: Floats, column: Ints, error: Floats, sums: Floats
+    pair_state: Ints,
+    matrix: Unpacked,
+    carried: _ValueErrors,
+    column: Ints,
+    error: Floats,
+    sums: Floats,
 ) -> None:
     """Of a sketch's effects on each advantage: its state's, the largest other, and all squares."""
     for pair in range(len(pair_state)):

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dualmdp.certificates.balls import Balls
 from dualmdp.certificates.bound import Bound, urgency
-from dualmdp.certificates.confidence import reward_intervals, successor_balls
-from dualmdp.certificates.optimism import Balls, optimism
+from dualmdp.certificates.bracket import Bracket
+from dualmdp.certificates.optimism import optimism
 from dualmdp.core.arrays import Floats, by_group
 from dualmdp.evidence.estimate import PolicyEstimate
 from dualmdp.planning.values import Values
@@ -37,26 +38,15 @@ class Rigorous:
     exact: bool
 
     def __call__(self, estimate: PolicyEstimate, look: int) -> Bound:
-        model, policy = estimate.model, estimate.policy
+        model = estimate.model
         mdp, criterion, ranges, start = model.mdp, model.criterion, model.ranges, model.start
-        discovering = model.goal.discovering
-        # Under discovery, pair n gets 1/(n(n + 1)) of the risk: these sum to 1.
-        n = np.arange(1.0, mdp.pairs + 1)
-        risk = self.risk / (n * (n + 1) if discovering else np.full(mdp.pairs, mdp.pairs))
-        balls = successor_balls(model, risk / 2)
-        low, high = reward_intervals(model, risk / 2)
-        span = ranges.ceiling - ranges.floor
-        # The most that an undiscovered state can add to a value, its negative, and regret.
-        above = below = beyond = -np.inf
-        if discovering:
-            above, below, beyond = ranges.ceiling, -ranges.floor, span
-
-        worths = mdp.terminal_values
-        best = optimism(balls, high, criterion, above, terminal_values=worths)
-        most = optimism(balls, high, criterion, above, policy, worths)
-        least = optimism(balls, -low, criterion, below, policy, None if worths is None else -worths)
-        lower_value = -least.value
-        bracket = float(start @ (best.value - lower_value))
+        discovering, span = model.goal.discovering, ranges.relative_span
+        around = Bracket(estimate, self.risk)
+        balls, low, high, most = around.balls, around.low, around.high, around.most
+        # Advantages need bounds on the relative values, and the average has none on its bias.
+        if model.goal.objective.average or not (most.bounded and around.least.bounded):
+            return around.bound()
+        lower_value, bracket = -around.least.value, around.width
 
         upper = high + criterion.present(most.future) - lower_value[mdp.pair_state]
         carried = None
@@ -64,29 +54,22 @@ class Rigorous:
             carried = _carry(estimate, balls, low, high, lower_value, most.value)
             upper = np.minimum(upper, carried.upper)
         upper[estimate.weight == 1] = 0.0
-        summed = optimism(balls, upper, criterion, beyond)
-        total = float(start @ summed.value)
+        summed = optimism(balls, upper, criterion, span if discovering else -np.inf)
+        total = summed.from_start(start)
 
         def shares() -> Floats:
             margin = np.maximum(upper - estimate.advantage, 1e-300)
             if carried and (self.exact or total < _NEARLY_AS_GOOD * bracket):
                 visits = None if self.exact else summed.visits(criterion, start)
                 return carried.shares(estimate, urgency(mdp, upper, margin / 2, visits) / margin)
-            centre = balls.centre.transitions
-            rise = high - mdp.reward + criterion.present(best.future - centre @ best.value)
-            fall = mdp.reward - low + criterion.present(least.future - centre @ least.value)
-            origin = by_group(np.add, 1.0 * (upper > 0), mdp.first_pair) if self.exact else start
-            optimistic = best.visits(criterion, origin) @ best.policy
-            if self.exact:
-                optimistic += upper > 0
-            return optimistic * rise + (least.visits(criterion, origin) @ policy) * fall
+            if not self.exact:
+                return around.shares(start)
+            rivals = 1.0 * (upper > 0)
+            return around.shares(by_group(np.add, rivals, mdp.first_pair), rivals)
 
-        def interval() -> tuple[float, float]:
-            return float(start @ lower_value), float(start @ most.value)
-
-        open_pairs = (upper + criterion.present(summed.future) > 0) & (estimate.weight < 1)
+        may_gain = upper + criterion.present(summed.future) > 0 if summed.bounded else True
         regret = float(np.clip(min(bracket, total), 0.0, span))
-        return Bound(estimate, regret, open_pairs, interval, shares)
+        return Bound(estimate, regret, may_gain & (estimate.weight < 1), around.interval, shares)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ def regret_shares(estimate: PolicyEstimate, rng: np.random.Generator) -> Floats:
     ``occupancy × τ × density(z)``. The density has heavy tails, because τ is itself a guess.
     """
     deviations, unseen = _errors(estimate)
-    errors = propagate(estimate, deviations, Guard(unseen, unseen), int(rng.integers(2**32)))
+    carried, seed = estimate.carried(estimate.policy @ deviations), int(rng.integers(2**32))
+    errors = propagate(estimate, deviations, carried, Guard(unseen, unseen), seed)
     error = np.hypot(errors.sampled, errors.scattered)
     z = np.divide(estimate.advantage, error, out=np.zeros(estimate.mdp.pairs), where=error > 0)
     density = (1 + np.minimum(np.abs(z), 1e12) ** 2 / _DEGREES) ** (-(_DEGREES + 1) / 2)
@@ -60,8 +61,9 @@ def _errors(estimate: PolicyEstimate) -> tuple[Floats, Floats]:
 
     # A rare event seen in some pairs may be yet unseen in the others, whose means and standard
     # errors would then both be wrong.
-    variance = np.maximum(matrix @ estimate.value**2 - (matrix @ estimate.value) ** 2, 0.0)
-    deviation = np.sqrt(model.payoff.variance + model.criterion.present(1.0) ** 2 * variance)
+    value, own = estimate.values.relative, model.staged(estimate.payoff.variance)
+    variance = np.maximum(matrix @ value**2 - (matrix @ value) ** 2, 0.0)
+    deviation = np.sqrt(own + model.criterion.present(1.0) ** 2 * variance)
     rare = np.sqrt(np.mean(np.maximum(seen - _RARE_BEYOND * deviation, 0.0) ** 2))
     change = _OWN_RANGE * seen + _MEAN_RANGE * seen.mean() + _RARE_EVENTS * rare
     return estimate.deviations(), change / np.maximum(model.sizes, 1)

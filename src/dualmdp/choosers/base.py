@@ -42,9 +42,7 @@ class Optimal:
 
     def choose(self, estimates: Sequence[Estimate], guess: Floats, certify: Certify) -> Choice:
         model = estimates[0]
-        padded = np.pad(guess, (0, model.mdp.states - len(guess)))
-        best = model.criterion.optimise(model.mdp, guess=padded)
-        estimate = model.of_policy(best.policy, Selection.DIRECT, values=best)
+        estimate = model.best(np.pad(guess, (0, model.mdp.states - len(guess))))
         return Choice(estimate, estimate.solution())
 
     def objective(self, estimate: Estimate) -> Floats:

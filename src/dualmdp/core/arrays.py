@@ -31,6 +31,11 @@ def unpack(matrix: Sparse) -> tuple[Ints, Ints, Floats]:
     return starts.view(np.uint32), columns.view(np.uint32), matrix.data
 
 
+def scaled_rows(matrix: Sparse, factors: Floats) -> Sparse:
+    entries = matrix.data * factors.repeat(np.diff(matrix.indptr))
+    return sparse(matrix.indptr, matrix.indices, entries, matrix.shape[1])
+
+
 def offsets(sizes: Ints | Bools) -> Ints:
     """Where each of several consecutive groups starts, and where the last one ends."""
     starts = np.zeros(len(sizes) + 1, np.int64)

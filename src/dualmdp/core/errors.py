@@ -61,6 +61,9 @@ class StateError(InputError):
         super().__init__(message)
         self.state = state
 
+    def labelled(self, states: Sequence[Any]) -> str:
+        return str(self).replace("{state}", show(states[self.state]))
+
 
 @contextmanager
 def naming(states: Sequence[Any]) -> Iterator[None]:
@@ -68,4 +71,4 @@ def naming(states: Sequence[Any]) -> Iterator[None]:
     try:
         yield
     except StateError as error:
-        raise InputError(str(error).replace("{state}", show(states[error.state]))) from None
+        raise InputError(error.labelled(states)) from None

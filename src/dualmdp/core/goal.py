@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.labels import not_a_state
 from dualmdp.core.objective import Objective
 from dualmdp.core.space import Space
 
@@ -73,6 +74,10 @@ class Goal:
         objective, values = self.objective, self.terminal_values(space)
         if objective.final is None:
             return values if objective.horizon else None
+        if isinstance(objective.final, dict) and not self.discovering:
+            for state in objective.final:
+                if state not in space.state_index:
+                    raise not_a_state("final", state, space.states)
         values = np.zeros(len(space.states)) if values is None else values
         live = np.flatnonzero(np.diff(space.first_pair))
         worths = np.array(list(map(objective.final_worth, space.states_at(live))))
@@ -118,19 +123,3 @@ class Goal:
 def signed_range(ends: tuple[float, float], minimize: bool) -> tuple[float, float]:
     """A range of costs as one of rewards, or the other way round."""
     return (0.0 - ends[1], 0.0 - ends[0]) if minimize else ends
-
-
-@dataclass(frozen=True)
-class Ranges:
-    """The range of rewards, widened to hold all those seen, and the range of values it allows."""
-
-    low: float
-    high: float
-    floor: float
-    ceiling: float
-    can_end: bool
-
-    @property
-    def untried(self) -> float:
-        """What a pair never tried is taken to be worth: below the floor, so that it wins no tie."""
-        return self.floor - 1e-3 * (max(-self.floor, self.ceiling) or 1.0)

@@ -85,6 +85,13 @@ def objective_of(arguments: Mapping[str, Any]) -> Objective:
     )
 
 
+def ending_run(cause: str) -> InputError:
+    return InputError(
+        f"{cause}, and a run that can end has no long-run average. Give discount=1 for the total "
+        "until it ends, or let the end lead to a fresh start"
+    )
+
+
 def stages(horizon: Any) -> int:
     count = checks.whole("horizon", horizon)
     if count > MOST_STAGES:

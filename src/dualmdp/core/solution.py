@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints, Sparse, expected
+from dualmdp.core.errors import StateError
 from dualmdp.core.goal import Goal
 from dualmdp.core.space import Space
 
@@ -54,6 +55,8 @@ class Solution:
         How much more a policy would seem to be worth if it used its limits in full.
     bias : (states,) array or None
         Under the average, the relative values. `value` is then the gain.
+    fault : StateError or None
+        Why the samples give no value, so that these are of a model that was altered to have one.
     """
 
     value: Floats
@@ -65,6 +68,7 @@ class Solution:
     margin_cost: float = 0.0
     side_costs: dict[str, float] = field(default_factory=dict)
     bias: Floats | None = None
+    fault: StateError | None = None
 
     @property
     def within_limits(self) -> bool:

@@ -53,7 +53,7 @@ def counts_for(options: Options, space: Space, noise: Noise) -> Counts:
     groups = _STRETCHES if one_sequence else _GROUPS
     if options.guarantee == "asymptotic":
         groups = replicates_for(space.pairs)
-    return Counts(space, groups, not one_sequence, payoffs=1 + len(options.goal.limits))
+    return Counts.for_goal(options.goal, space, groups, interleaved=not one_sequence)
 
 
 def compose(

@@ -7,7 +7,11 @@ import numpy as np
 from dualmdp.certificates.bound import Bound
 from dualmdp.core.goal import signed_range
 from dualmdp.core.solution import Conclusion, Solution, Status
+from dualmdp.core.units import Units
+from dualmdp.driver.certifiable import TO_BOUND_THE_TOTAL, missing_promise
+from dualmdp.driver.final_notes import final_notes
 from dualmdp.driver.options import Kind, Options
+from dualmdp.planning.components import closed_classes
 
 _NEARLY = 0.9
 """A bound above this share of what the range alone gives has gained next to nothing from data."""
@@ -19,24 +23,32 @@ _ROUNDING = 1e-9
 
 
 def notes_on(found: Conclusion, options: Options, bound: Bound | None) -> tuple[str, ...]:
+    """`bound` is that of the last look, whether or not it gave a certificate."""
     more = "more rows" if options.kind == Kind.LOG else "more calls"
-    notes = list(_on_the_certificate(found, options))
+    notes = [*final_notes(options.goal, found.space), *_on_the_certificate(found, options)]
+    units = Units.of(options.goal)
+    if bound and not found.certificate:
+        if options.goal.reward_range and found.solution.within_limits:
+            notes += _on_no_bound(bound, options, more)
+        bound = None
     # A policy that the user brings may be far from optimal, and then no data lower its bound.
     poor = bound and not bound.estimate.chosen and bound.estimate.regret > bound.regret / 2
     if bound and poor and found.status != Status.CERTIFIED:
+        seeming = units.amount(bound.estimate.regret, ".3g")
         notes.append(
-            f"The best policy seems to do about {bound.estimate.regret:.3g} better than this one, "
-            f"so {more} would not lower the bound by much."
+            f"The best policy seems to do about {seeming} better "
+            f"than this one, so {more} would not lower the bound by much."
         )
     elif bound and found.status != Status.CERTIFIED:
         notes += _on_an_empty_bound(bound, options, more)
+        notes += _on_closed_classes(bound)
     untried = int(np.count_nonzero(found.solution.spent == 0))
     if untried and options.kind != Kind.LOG:
         notes.append(
             f"{untried:,} of the {found.space.pairs:,} state-action pairs were never tried, and "
             "the best action may be among them."
         )
-    notes += _on_limits(found.solution, found.history[-1].value, more)
+    notes += _on_limits(found.solution, found.history[-1].value, more, units)
     if found.status == Status.BUDGET_EXHAUSTED and not poor:
         spent = found.calls >= options.budget_for(found.space)
         asked = f"rtol={options.rtol:g}" if options.rtol else f"{options.tolerance:g}"
@@ -59,6 +71,8 @@ def _on_the_certificate(found: Conclusion, options: Options) -> Iterator[str]:
             "There is no certificate. To get one, give reward_range=(lowest, highest): "
             f"the limits of one step's {name}."
         )
+    elif missing := missing_promise(goal):
+        yield f"There is no certificate. One needs {missing}."
     elif found.reward_range and len(goal.outside_range(np.array(found.reward_range))):
         low, high = signed_range(found.reward_range, goal.minimize)
         yield (
@@ -67,6 +81,48 @@ def _on_the_certificate(found: Conclusion, options: Options) -> Iterator[str]:
         )
     if not options.keeps_model:
         yield "Its values are the mean primal, which settles long after the policy."
+
+
+def _on_no_bound(bound: Bound, options: Options, more: str) -> Iterator[str]:
+    goal, name = options.goal, "cost" if options.goal.minimize else "value"
+    if bound.contradicted:
+        promises = " or ".join(x for x in ("value_range", "longest_run") if getattr(goal, x))
+        yield f"There is no certificate, because the {name} found contradicts {promises}."
+        return
+    if bound.regret < np.inf:
+        return
+    if goal.objective.average:
+        yield (
+            "There is no certificate yet, because the outcomes do not rule out a cycle that takes "
+            f"no time. {more.capitalize()} may, and so does a positive shortest duration in "
+            "side_cost_ranges."
+        )
+    else:
+        yield (
+            "There is no certificate, because the outcomes do not rule out a run that goes on for "
+            "ever, in which a rare outcome would add up without limit. If every cycle loses on "
+            f"average and can be left, {more} will show it. Otherwise {TO_BOUND_THE_TOTAL}, and "
+            "name in terminal any state that is never left."
+        )
+    low, high = signed_range(bound.interval(), goal.minimize)
+    if np.isfinite([low, high]).all():
+        yield (
+            f"The policy's own {name} is between {low:.6g} and {Units.of(goal).amount(high)}, with "
+            f"{100 * options.confidence:g}% confidence."
+        )
+
+
+def _on_closed_classes(bound: Bound) -> Iterator[str]:
+    estimate = bound.estimate
+    if estimate.values.bias is None:
+        return
+    if (classes := closed_classes(estimate.policy @ estimate.mdp.transitions).number) > 1:
+        yield (
+            f"The policy has {classes:,} sets of states that it was never seen to leave. A move "
+            "between them, however rare, would decide the long-run average, and no sample rules "
+            "one out. So the bound stays as wide as their averages are apart. A horizon or a "
+            "discount can be certified."
+        )
 
 
 def _on_an_empty_bound(bound: Bound, options: Options, more: str) -> Iterator[str]:
@@ -81,18 +137,20 @@ def _on_an_empty_bound(bound: Bound, options: Options, more: str) -> Iterator[st
     ways = [more, "a narrower reward_range"]
     if goal.discovering:
         ways.append("listing the states")
-    if goal.can_end and not bound.estimate.mdp.ends and options.kind != Kind.LOG:
+    successors = bound.estimate.model.successors
+    ends = successors.endings.any() or not np.diff(successors.space.first_pair).all()
+    if goal.can_end and not ends and successors.sizes.all() and options.kind != Kind.LOG:
         ways.append("can_end=False if no run ever ends")
     yield f"The bound on regret {verdict}. What would tighten it: {'; '.join(ways)}."
 
 
-def _on_limits(solution: Solution, value: float, more: str) -> Iterator[str]:
+def _on_limits(solution: Solution, value: float, more: str, units: Units) -> Iterator[str]:
     if solution.margin_cost > _ROUNDING * abs(value):
         yield (
             "To be sure of keeping to the limits, the policy leaves part of them unused. That "
-            f"safety margin costs about {solution.margin_cost:.3g} beside using them in full, "
-            f"where the shadow prices are taken. It shrinks with {more}, or with narrower "
-            "side_cost_ranges."
+            f"safety margin costs about {units.amount(solution.margin_cost, '.3g')} beside using "
+            f"them in full, where the shadow prices are taken. It shrinks with {more}, or with "
+            "narrower side_cost_ranges."
         )
     for name, each in solution.constraints.items():
         if each.use_interval[1] > each.limit:

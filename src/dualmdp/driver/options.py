@@ -13,8 +13,9 @@ from dualmdp.allocation.named import ALLOCATORS
 from dualmdp.core import checks
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import CostLimit, Goal, signed_range
-from dualmdp.core.objective import Objective, objective_of
+from dualmdp.core.objective import Objective, ending_run, objective_of
 from dualmdp.core.space import Space
+from dualmdp.driver.certifiable import missing_promise
 from dualmdp.driver.side_names import spellings
 from dualmdp.io.archive import FilePath
 
@@ -166,7 +167,7 @@ def options_for(kind: Kind, problem: Statement, arguments: Mapping[str, Any]) ->
     if kind == Kind.MODEL:
         return options
     _check_together(options)
-    certified = options.composed and (options.goal.reward_range or options.goal.limits)
+    certified = options.composed and (goal.reward_range or goal.limits) and not missing_promise(goal)
     # A log is the same every time, and so should its result be.
     drawn = 0 if kind == Kind.LOG else secrets.randbits(48)
     guarantee = options.guarantee if certified else None
@@ -180,6 +181,10 @@ def _asks_nothing(value: Any, default: Any) -> bool:
 def _goal(kind: Kind, problem: Statement, objective: Objective, given: dict[str, Any]) -> Goal:
     """The problem's own goal, with what the options that were given override or add."""
     goal, limits = problem.goal(objective), []
+    if objective.average:
+        if goal.can_end and kind == Kind.MODEL:
+            raise ending_run("the model has terminal states, or outcomes that end the run")
+        goal = replace(goal, can_end=False)
     ranges = problem.side_cost_ranges | given.get("side_cost_ranges", {})
     for name, limit in given.get("constraints", {}).items():
         ends = next((ranges[each] for each in spellings(name, ranges)), None)
@@ -213,6 +218,13 @@ def _check_together(options: Options) -> None:
             "side_cost_ranges serves only constraints, and there are none; give constraints too, "
             "or leave it out"
         )
+    if not options.composed and (goal.discounts_by_duration or not goal.objective.discounted):
+        raise InputError(
+            f"method {options.method!r} is for a discount below 1, with no horizon and no "
+            "duration; use method 'guided' or 'uniform'"
+        )
+    if options.longest_run and goal.objective.average:
+        raise ending_run("longest_run says that every run ends")
     if goal.discovering and not options.composed:
         raise InputError(f"method {options.method!r} cannot discover states; list them in states")
     if goal.limits and not (options.composed and options.guarantee and options.tolerance != 0):
@@ -220,6 +232,13 @@ def _check_together(options: Options) -> None:
             "constraints are kept by a certificate, so they need method 'guided' or 'uniform', a "
             "guarantee, and no tolerance of 0"
         )
+    if goal.limits and (missing := missing_promise(goal)):
+        raise InputError(f"constraints are kept by a certificate, which needs {missing}")
+    if options.guarantee == "rigorous":
+        _check_rigorous(options)
+    for promise in "value_range", "longest_run":
+        if getattr(options, promise) and not goal.limits:
+            _require_certificate(promise, options)
     if options.has_tolerance:
         _require_certificate("rtol" if options.tolerance is None else "tolerance", options)
     elif options.guarantee == "rigorous":
@@ -230,6 +249,19 @@ def _check_together(options: Options) -> None:
         raise InputError(
             "tolerance=0 cannot be proved while a state may still be undiscovered; "
             "list the states, or give a positive tolerance"
+        )
+
+
+def _check_rigorous(options: Options) -> None:
+    if options.goal.discounts_by_duration:
+        raise InputError(
+            "guarantee='rigorous' rests on counts of next states, and under a discount each is "
+            "weighted by its duration; use guarantee='asymptotic'"
+        )
+    if options.goal.objective.average and options.tolerance == 0:
+        raise InputError(
+            "under the average, guarantee='rigorous' bounds the gain and not each action's "
+            "advantage, so it cannot prove tolerance=0; give a positive tolerance"
         )
 
 
@@ -247,3 +279,5 @@ def _require_certificate(asked: str, options: Options) -> None:
             f"{asked} needs reward_range=(lowest, highest), the limits of one step's reward "
             "or cost: without them, a loss that was never sampled could be of any size"
         )
+    if missing := missing_promise(options.goal):
+        raise InputError(f"{asked} needs {missing}")

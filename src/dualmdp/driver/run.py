@@ -5,7 +5,8 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from dualmdp.certificates.bound import Bound
-from dualmdp.core.errors import InputError, UnsoundError
+from dualmdp.core.errors import InputError, StateError, UnsoundError, naming, show
+from dualmdp.core.objective import ending_run
 from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.core.solution import Certificate, Conclusion, Round
 from dualmdp.core.space import Space
@@ -47,6 +48,7 @@ class Run:
                 f"state-action pairs once; give at least that, and {100 * space.pairs:,} or more "
                 "for a good policy"
             )
+        self._check_states()
         self.calls = self.told = self.audit_calls = self.position = 0
         self.sound = True
         self.history: list[Round] = []
@@ -112,9 +114,12 @@ class Run:
         if self._look is None:
             # A stored run keeps no look, so its last one may be made again.
             number = len(self.history) - (self._looked_at == self.told)
-            self._look, self._looked_at = self.method.look(number), self.told
+            self._check_states()
+            with naming(self.space.states):
+                self._look, self._looked_at = self.method.look(number), self.told
             start, bound = self.space.distribution(self.options.goal.start), self._shown_bound()
-            value = float(start @ np.nan_to_num(self._look.solution.value))
+            values = self._look.solution.value[: len(start)]
+            value = float(start @ np.where(np.isnan(values) | (start == 0), 0.0, values))
             self.history[number:] = [Round(self._spent, value, bound.regret if bound else None)]
         return self._look
 
@@ -136,7 +141,13 @@ class Run:
     def conclude(self, interrupted: bool = False, waiting: bool = False) -> Conclusion:
         """Where the run stands. If it is `waiting`, more outcomes are to come."""
         options, solution, bound = self.options, self.look().solution, self._shown_bound()
-        if options.keeps_model:
+        faults = []
+        if solution.fault:
+            faults.append(self._explained(solution.fault))
+            if not (interrupted or waiting):
+                raise InputError(faults[0])
+            solution = replace(solution, value=np.full(len(solution.value), np.nan))
+        elif options.keeps_model:
             solution = solution.with_side_costs(self._side_costs.means())
         start = self.space.distribution(options.goal.start)
         # Discovery may find a state in its last calls, long after the others were all tried.
@@ -149,7 +160,7 @@ class Run:
             waiting=waiting,
             informed=self.told > 0,
             within_limits=solution.within_limits,
-            all_tried=all_tried and not np.isnan(solution.value[start > 0]).any(),
+            all_tried=all_tried and not np.isnan(solution.value[np.flatnonzero(start)]).any(),
         )
         found = Conclusion(
             self.space,
@@ -162,14 +173,15 @@ class Run:
         )
         if bound:
             ranges = bound.estimate.model.ranges
+            open_states = bound.estimate.mdp.pair_state[bound.open_pairs]
             statements = bound.regret, bound.interval(), options.confidence
             found = replace(
                 found,
                 certificate=Certificate(*statements, options.guarantee),
-                open_states=np.unique(bound.estimate.mdp.pair_state[bound.open_pairs]),
+                open_states=np.unique(open_states % len(start)),
                 reward_range=(float(ranges.low), float(ranges.high)),
             )
-        return replace(found, notes=notes_on(found, options, bound))
+        return replace(found, notes=(*faults, *notes_on(found, options, self.look().bound)))
 
     def snapshot(self) -> Snapshot:
         return {
@@ -204,7 +216,23 @@ class Run:
         """The present look's bound, unless something that it rests on is missing."""
         look = self._look
         founded = self.sound and self.options.goal.reward_range is not None
-        return look.bound if look and founded and look.solution.within_limits else None
+        if not (look and look.bound and founded and look.solution.within_limits):
+            return None
+        return look.bound if look.bound.regret < np.inf and not look.bound.contradicted else None
+
+    def _check_states(self) -> None:
+        goal = self.options.goal
+        if goal.objective.average and len(
+            ends := np.flatnonzero(np.diff(self.space.first_pair) == 0)
+        ):
+            raise ending_run(f"state {show(self.space.states[ends[0]])} is terminal")
+        goal.final_values(self.space)  # A slip in them must not wait for the first samples.
+
+    def _explained(self, fault: StateError) -> str:
+        return (
+            f"As far as the outcomes show, {fault.labelled(self.space.states)}. If a rare outcome "
+            "does break that cycle, more data will show it."
+        )
 
     @property
     def _spent(self) -> int:
@@ -215,6 +243,8 @@ class Run:
         options, bound = self.options, self._look and self._look.bound
         if not (bound and options.has_tolerance):
             return _GROWTH
+        if bound.regret == np.inf:
+            return _MOST_GROWTH
         aim = max(options.tolerance or 0, (options.rtol or 0) * abs(bound.estimate.start_value))
         if not aim:
             return _GROWTH_NEAR_TOLERANCE

@@ -1,7 +1,7 @@
 """A run on a simulator, with the user's workers, checkpoint and progress bar."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Protocol
@@ -11,6 +11,7 @@ from dualmdp.core.goal import Goal
 from dualmdp.core.objective import Objective
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Conclusion, Status
+from dualmdp.core.units import Units
 from dualmdp.driver import assembly
 from dualmdp.driver.checkpoint import Checkpoint, opened
 from dualmdp.driver.interrupts import Interrupts
@@ -34,6 +35,8 @@ class SimulatorStatement(Statement, Protocol):
 
     def source(self, goal: Goal, noise: Callable[[int], Noise]) -> Source: ...
 
+    def notes_for(self, objective: Objective) -> tuple[str, ...]: ...
+
 
 class Session:
     """Learns, or evaluates a `policy`, with the options among a verb's `arguments`."""
@@ -49,46 +52,53 @@ class Session:
         with opened(self._options.checkpoint, self._options.same_step) as checkpoint:
             return self._sample(checkpoint, as_result)
 
-    def at_discounts(self, discounts: Sequence[float], whole: Conclusion) -> Iterator[Conclusion]:
-        """What the samples that gave `whole` show at other discounts."""
+    def at_objectives(
+        self, objectives: Sequence[Objective], whole: Conclusion
+    ) -> Iterator[Conclusion]:
+        """What the samples that gave `whole` show at other discounts or horizons."""
         stored, space = self._run.snapshot(), self._run.space
-        notes = (*self._notes, "There is no certificate: the same samples served every discount.")
-        for discount in discounts:
-            goal = replace(self._options.goal, objective=Objective(discount))
-            options = replace(self._options, goal=goal)
+        varied = "horizon" if len({each.horizon for each in objectives}) > 1 else "discount"
+        shared = f"There is no certificate: the same samples served every {varied}."
+        for objective in objectives:
+            options = replace(self._options, goal=replace(self._options.goal, objective=objective))
             run = Run(options, space, assembly.method_for(options, space, self._noise, None))
             run.restore(stored)
             found = run.conclude(interrupted=whole.status == Status.INTERRUPTED)
+            notes = (*self._simulator.notes_for(objective), *self._notes, shared)
             yield replace(found, calls=whole.calls, history=(), notes=notes)
 
     def _sample(self, checkpoint: Checkpoint, as_result: Callable[[Conclusion], Any]) -> Conclusion:
         simulator, options = self._simulator, checkpoint.seeded(self._options)
         noise = partial(assembly.noise_for, options, simulator.structured)
         source = simulator.source(options.goal, noise)
-        given = None if self._policy is None else GivenPolicy(self._policy, source.space)
+        given = None
+        if self._policy is not None:
+            given = GivenPolicy(self._policy, source.space, stages=options.goal.objective.horizon)
         method = assembly.method_for(options, source.space, source.noise, given)
         run = self._run = Run(options, source.space, method)
         self._noise = source.noise
-        roots = _roots(simulator, source)
+        roots, units = _roots(simulator, source), Units.of(options.goal).suffix
         dispatcher = _dispatcher(source, roots, options)
         with Interrupts() as interrupts:
             try:
-                with closing(dispatcher), progress_bar(options.progress) as update:
+                with closing(dispatcher), progress_bar(options.progress, units) as update:
                     with interrupts.allowed():
                         checkpoint.attach(run, source, roots, "evaluate" if given else "learn")
                     finished = drive(
                         run, source, dispatcher, interrupts.allowed, checkpoint, update
                     )
+                if not (finished or run.told):
+                    raise KeyboardInterrupt
+                found = run.conclude(interrupted=not finished)
             except DualMDPError as error:
                 if run.told and not (checkpoint.refused or (given and given.failed)):
-                    error.result = as_result(run.conclude(interrupted=True))
+                    with suppress(DualMDPError):  # The error may be that there is no result.
+                        error.result = as_result(run.conclude(interrupted=True))
                 raise
-            if not (finished or run.told):
-                raise KeyboardInterrupt
-            found = run.conclude(interrupted=not finished)
-        self._notes = (*simulator.notes, *dispatcher.notes, *source.notes)
+        self._notes = (*dispatcher.notes, *source.notes)
         repeats = dispatcher.repeats + checkpoint.repeats
-        return replace(found, repeats=repeats, notes=(*self._notes, *found.notes))
+        notes = (*simulator.notes_for(options.goal.objective), *self._notes, *found.notes)
+        return replace(found, repeats=repeats, notes=notes)
 
 
 def _roots(simulator: SimulatorStatement, source: Source) -> dict[str, Any]:

@@ -1,24 +1,36 @@
 """The model that counts suggest, and a policy's value on it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, totals
-from dualmdp.core.goal import Goal, Ranges
+from dualmdp.core.arrays import Floats, Ints, Scalar, Sparse, by_group, scaled_rows, totals
+from dualmdp.core.errors import StateError
+from dualmdp.core.goal import Goal
 from dualmdp.core.mdp import MDP
 from dualmdp.core.solution import Solution
 from dualmdp.evidence.counts import Counts, PayoffSums, Successors
+from dualmdp.evidence.ranges import Range, Ranges, ranges_of
+from dualmdp.evidence.untried import penalised, restarting
 from dualmdp.planning.criteria import criterion_of
 from dualmdp.planning.criterion import Criterion
 from dualmdp.planning.estimated import solution_of
+from dualmdp.planning.horizon.room import require_room
+from dualmdp.planning.horizon.unrolling import unrolled
 from dualmdp.planning.values import System, Values
 
 _MARGIN_ACCURACY = 1e-3
 """The relative error allowed in a solve whose result is only a margin or a weight."""
+
+_STAGE_BYTES = 60, 500, 800
+"""What a look needs at each stage of a horizon: for a distinct transition, a pair and a state."""
+
+Found = TypeVar("Found")
 
 
 class Selection(Enum):
@@ -35,14 +47,21 @@ class Selection(Enum):
 class Estimate:
     """The estimated model of one payoff, and what is needed to judge its errors.
 
+    Under a horizon the model is unrolled, and all its stages rest on the same samples. The pairs of
+    `mdp` are then *staged*, and those of `successors`, `payoff` and `duration` are not.
+
     Attributes
     ----------
     mdp : MDP
-        A pair never tried ends the run with the worst value there can be.
+        A pair never tried is worse in it than any other.
+    duration : PayoffSums or None
+        If the average is per unit of a duration.
     fair : Estimate or None
         If some outcomes may be a biased sample, the estimate without them. Certificates use that.
     parts : tuple of (weight, Estimate)
         If the payoff is a weighted sum of several that were counted apart, those.
+    fault : StateError or None
+        Why the samples as they stand give no value. `mdp` then has a made-up chance of ending.
     """
 
     goal: Goal
@@ -50,8 +69,10 @@ class Estimate:
     mdp: MDP
     successors: Successors
     payoff: PayoffSums
+    duration: PayoffSums | None = None
     fair: "Estimate | None" = None
     parts: tuple[tuple[float, "Estimate"], ...] = ()
+    fault: StateError | None = None
 
     @cached_property
     def criterion(self) -> Criterion:
@@ -59,39 +80,94 @@ class Estimate:
 
     @cached_property
     def start(self) -> Floats:
-        return self.successors.space.distribution(self.goal.start)
+        start = self.successors.space.distribution(self.goal.start)
+        return np.pad(start, (0, self.mdp.states - len(start)))
 
-    @property
+    @cached_property
     def sizes(self) -> Ints:
-        """The sample size of each pair."""
-        return self.successors.sizes
+        """The sample size of each pair of `mdp`."""
+        return self.staged(self.successors.sizes)
 
-    def of_policy(
-        self, policy: Sparse, selection: Selection, values: Values | None = None
-    ) -> "PolicyEstimate":
-        values = values or self.criterion.policy_values(self.mdp, policy)
-        return PolicyEstimate(self, policy, values, selection)
+    def staged(self, by_pair: NDArray[Scalar]) -> NDArray[Scalar]:
+        """A number for each pair, repeated for each stage."""
+        return np.tile(by_pair, self.mdp.stages) if self.mdp.stages else by_pair
+
+    def pooled(self, staged: Floats) -> Floats:
+        """A number for each pair of `mdp`, summed over the stages."""
+        return staged.reshape(self.mdp.stages, -1).sum(axis=0) if self.mdp.stages else staged
+
+    def deviations(self, payoff: PayoffSums, future: Floats, spare: int = 0) -> Floats:
+        """`Successors.deviations` for each pair of `mdp`, whose states are worth `future`."""
+        successors, stages = self.successors, self.mdp.stages
+        if not stages:
+            return successors.deviations(payoff, future, spare)
+        deviations = np.empty((stages, len(successors.sizes), successors.groups + spare))
+        for stage, following in enumerate(future.reshape(stages + 1, -1)[1:]):
+            deviations[stage] = successors.deviations(payoff, following, spare)
+        return deviations.reshape(self.mdp.pairs, -1)
+
+    def best(self, guess: Floats | None = None) -> "PolicyEstimate":
+        """The best policy of this model."""
+        model, best = self.solved(lambda mdp: self.criterion.optimise(mdp, guess=guess))
+        return PolicyEstimate(model, best.policy, best, Selection.DIRECT)
+
+    def of_policy(self, policy: Sparse, selection: Selection) -> "PolicyEstimate":
+        model, values = self.solved(lambda mdp: self.criterion.policy_values(mdp, policy))
+        return PolicyEstimate(model, policy, values, selection)
+
+    def solved(self, solve: Callable[[MDP], Found]) -> tuple["Estimate", Found]:
+        """This estimate and what `solve` finds in it, or else those of a model that has a value.
+
+        A cycle may seem to gain for ever, or in no time, only because the outcome that leaves it,
+        or that takes time, has not been seen. Each pair is then given one such outcome.
+        """
+        try:
+            return self, solve(self.mdp)
+        except StateError as fault:
+            mdp, more = self.mdp, 1 / (self.sizes + 1)
+            if mdp.duration is None:
+                mdp = replace(mdp, transitions=scaled_rows(mdp.transitions, 1 - more), ends=True)
+            else:
+                mdp = replace(mdp, duration=mdp.duration + more * (mdp.duration.mean() or 1.0))
+            return replace(self, mdp=mdp, fault=fault.with_traceback(None)), solve(mdp)
 
 
 def estimates_of(counts: Counts, goal: Goal, ranges: Sequence[Ranges] = ()) -> list[Estimate]:
     """An estimate for each payoff. Without `ranges`, the declared ones are widened to hold all."""
-    successors, first_pair = counts.successors(), counts.space.first_pair
-    tried, estimates = successors.sizes > 0, []
-    ends = bool(successors.endings.any() or not tried.all() or not np.diff(first_pair).all())
+    successors, space, stages = counts.successors(), counts.space, goal.objective.horizon
+    matrix, tried = successors.transitions, successors.sizes > 0
+    ends = bool(successors.endings.any() or not tried.all() or not np.diff(space.first_pair).all())
+    duration = counts.duration() if goal.averages_by_duration else None
+    moves = MDP(
+        space.first_pair,
+        matrix,
+        np.zeros(space.pairs),
+        ends or goal.discounts_by_duration,
+        duration=duration.mean if duration else None,
+    )
+    if goal.objective.average and not tried.all():
+        moves = restarting(moves, successors.sizes)
+    if stages:
+        size = np.dot(_STAGE_BYTES, [matrix.nnz, space.pairs, len(space.states)])
+        require_room(stages, int(size), f"the estimates of {space.pairs:,} pairs")
+    estimates = []
     for number, own_goal in enumerate(goal.by_payoff()):
         payoff = counts.payoff(number)
-        own = ranges[number] if ranges else _widened(own_goal, payoff, tried)
-        reward = np.where(tried, payoff.mean, own.untried)
-        worths = own_goal.terminal_values(counts.space)
-        mdp = MDP(first_pair, successors.transitions, reward, ends, worths)
-        estimates.append(Estimate(own_goal, own, mdp, successors, payoff))
+        worths, final = own_goal.terminal_values(space), own_goal.final_values(space)
+        mdp = replace(moves, reward=payoff.mean, terminal_values=worths, final_values=final)
+        own = ranges[number] if ranges else ranges_of(*_widened(own_goal, payoff), own_goal, final)
+        if not tried.all():
+            mdp = penalised(mdp, ~tried, own, criterion_of(goal))
+        mdp = unrolled(mdp, stages) if stages else mdp
+        estimates.append(Estimate(own_goal, own, mdp, successors, payoff, duration))
     return estimates
 
 
-def _widened(goal: Goal, payoff: PayoffSums, tried: Bools) -> Ranges:
+def _widened(goal: Goal, payoff: PayoffSums) -> Range:
+    tried = payoff.sizes > 0
     low, high = goal.reward_range or ((np.inf, -np.inf) if tried.any() else (0.0, 0.0))
-    low, high = payoff.lowest[tried].min(initial=low), payoff.highest[tried].max(initial=high)
-    return criterion_of(goal).ranges(low, high, goal)
+    lowest, highest = payoff.lowest[tried], payoff.highest[tried]
+    return float(lowest.min(initial=low)), float(highest.max(initial=high))
 
 
 def weighted_sum(weights: Sequence[float], estimates: Sequence[Estimate]) -> Estimate:
@@ -99,9 +175,10 @@ def weighted_sum(weights: Sequence[float], estimates: Sequence[Estimate]) -> Est
     first, parts = estimates[0], tuple(zip(weights, estimates, strict=True))
     low, high = np.sum([[w * e.ranges.low, w * e.ranges.high] for w, e in parts], axis=0).tolist()
     fair = [each.fair for each in estimates if each.fair]
+    goal = replace(first.goal, value_range=None)  # That promise was of the first payoff alone.
     return replace(
         first,
-        ranges=first.criterion.ranges(low, high, first.goal),
+        ranges=ranges_of(low, high, goal, first.mdp.terminal_values),
         mdp=replace(first.mdp, reward=np.sum([w * each.mdp.reward for w, each in parts], axis=0)),
         payoff=first.payoff.plus([(w, each.payoff) for w, each in parts[1:]]),
         fair=weighted_sum(weights, fair) if fair else None,
@@ -111,7 +188,11 @@ def weighted_sum(weights: Sequence[float], estimates: Sequence[Estimate]) -> Est
 
 @dataclass(frozen=True)
 class PolicyEstimate:
-    """A policy and its value on an estimated model."""
+    """A policy and its value on an estimated model.
+
+    An outcome's *return* is ``r + αV`` of its next state or, under the average, ``r − gτ + h``,
+    with g the gain, τ the duration and h the bias of the next state.
+    """
 
     model: Estimate
     policy: Sparse
@@ -130,6 +211,11 @@ class PolicyEstimate:
     def chosen(self) -> bool:
         return self.selection != Selection.NONE
 
+    @cached_property
+    def finite(self) -> bool:
+        """Whether the samples give every state a finite value. Only then has it an error."""
+        return self.model.fault is None and bool(np.isfinite(self.value).all())
+
     @property
     def fair(self) -> "PolicyEstimate":
         """The same policy on the outcomes that are a fair sample."""
@@ -143,19 +229,19 @@ class PolicyEstimate:
 
     @cached_property
     def start_value(self) -> float:
-        return float(self.model.start @ self.value)
+        return self._from_start(self.value)
 
     @cached_property
     def regret(self) -> float:
         """How much more the best policy of the estimated model is worth."""
-        best = self.model.criterion.optimise(self.mdp, guess=self.value)
-        return float(self.model.start @ best.value) - self.start_value
+        best = self.model.best(self.values.relative if self.finite else None).start_value
+        return best - self.start_value if best > -np.inf else 0.0
 
     @cached_property
     def ceiling(self) -> float:
         """The most that any policy can be worth from the start, by the range of rewards alone."""
         terminal = np.diff(self.mdp.first_pair) == 0
-        return float(self.model.start @ np.where(terminal, self.value, self.model.ranges.ceiling))
+        return self._from_start(np.where(terminal, self.value, self.model.ranges.ceiling))
 
     @cached_property
     def chain(self) -> System:
@@ -175,36 +261,60 @@ class PolicyEstimate:
 
     @cached_property
     def mean_return(self) -> Floats:
-        """Each pair's mean *return*, ``r + αV`` of the next state."""
-        return self.advantage + self.value[self.mdp.pair_state]
+        return self.advantage + self.values.relative[self.mdp.pair_state]
+
+    @cached_property
+    def gain(self) -> float:
+        """What a return is charged for each unit of time."""
+        return 0.0 if self.values.bias is None else self.start_value
+
+    @cached_property
+    def payoff(self) -> PayoffSums:
+        """The part of a return that does not depend on the next state, but for a constant."""
+        model = self.model
+        return model.payoff.plus([(-self.gain, model.duration)]) if model.duration else model.payoff
 
     @cached_property
     def return_extremes(self) -> tuple[Floats, Floats]:
         """Bounds on the lowest and the highest return among each pair's outcomes so far."""
-        matrix, ended = self.mdp.transitions, self.model.successors.endings > 0
-        future = self.model.criterion.present(self.value[matrix.indices])
+        model, matrix = self.model, self.mdp.transitions
+        future = model.criterion.present(self.values.relative[matrix.indices])
         lowest = by_group(np.minimum, future, matrix.indptr)
         highest = by_group(np.maximum, future, matrix.indptr)
+        if model.successors.weight_extremes:
+            least, most = map(model.staged, model.successors.weight_extremes)
+            lowest = np.minimum(least * lowest, most * lowest)
+            highest = np.maximum(least * highest, most * highest)
+        ended = model.staged(model.successors.endings > 0)
         lowest[ended] = np.minimum(lowest[ended], 0)
         highest[ended] = np.maximum(highest[ended], 0)
-        return self.model.payoff.lowest + lowest, self.model.payoff.highest + highest
+        charge = 0.0 if model.duration else self.gain
+        low, high = model.staged(self.payoff.lowest), model.staged(self.payoff.highest)
+        return low - charge + lowest, high - charge + highest
 
     def deviations(self, spare: int = 0) -> Floats:
         """Each group's part in the error of each pair's mean return, as `Successors` gives it."""
-        future = self.model.criterion.present(self.value)
-        return self.model.successors.deviations(self.model.payoff, future, spare)
+        future = self.model.criterion.present(self.values.relative)
+        return self.model.deviations(self.payoff, future, spare)
 
-    def solve_roughly(self, right: Floats, transposed: bool = False) -> Floats:
-        accuracy = self.model.criterion.per_step(_MARGIN_ACCURACY)
-        return self.chain.solve(right, transposed=transposed, accuracy=accuracy)
+    def carried(self, errors: Floats) -> Values:
+        """Roughly, what an error in each state's return does to the values, column by column."""
+        return self.chain.values(errors, self._rough_accuracy)
 
     def visits(self, start: Floats | None = None) -> Floats:
-        """Roughly, the expected discounted visits to each state."""
-        origin = self.model.start if start is None else start
-        return np.maximum(self.solve_roughly(origin, transposed=True), 0.0)
+        """Roughly, the expected discounted visits to each state, or their rate."""
+        return self.chain.visits(self.model.start if start is None else start, self._rough_accuracy)
 
     def solution(self) -> Solution:
         model = self.model
-        return solution_of(
-            model.criterion, self.mdp, self.policy, self.values, model.start, model.sizes
-        )
+        sizes = model.successors.sizes
+        found = solution_of(model.criterion, self.mdp, self.policy, self.values, model.start, sizes)
+        return replace(found, fault=model.fault)
+
+    @property
+    def _rough_accuracy(self) -> float:
+        return self.model.criterion.residual_for(self.mdp, _MARGIN_ACCURACY)
+
+    def _from_start(self, values: Floats) -> float:
+        start = self.model.start
+        return float(start @ np.where(start > 0, values, 0.0))

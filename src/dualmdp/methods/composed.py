@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, field
 import numpy as np
 
 from dualmdp.allocation.base import Allocator, Situation, Survey
-from dualmdp.certificates.bound import Bound, Certifier, within_range
+from dualmdp.certificates.bound import Bound, Certifier, bound_by
 from dualmdp.choosers.base import Choice, Chooser
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.goal import Goal
@@ -63,7 +63,7 @@ class Composed:
     def look(self, number: int) -> Look:
         def certify(estimate: PolicyEstimate) -> Bound:
             assert self.certifier
-            return within_range(self.certifier(estimate.fair, number))
+            return bound_by(self.certifier, estimate.fair, number)
 
         estimates = self.evidence.estimates(self.goal)
         choice = self.choice = self.chooser.choose(estimates, self._guess, certify)
@@ -87,7 +87,9 @@ class Composed:
         choice = self.choice
         assert choice
         # Only here, so that asking for a result in mid-run does not change what follows.
-        self._guess = choice.estimate.fair.value
+        fair = choice.estimate.fair
+        if fair.finite and not fair.mdp.stages:  # Backward induction has no use for a guess.
+            self._guess = fair.values.relative
         wanted = max(int(growth * int(requested.sum())), 1)
         if allowance < _LAST_ROUND * wanted:
             wanted = allowance

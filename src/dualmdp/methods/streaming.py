@@ -17,6 +17,7 @@ from dualmdp.core.mdp import MDP
 from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import RepeatedRequests, Schedule, Transitions
+from dualmdp.evidence.ranges import ranges_of
 from dualmdp.methods.base import Look
 from dualmdp.planning.criteria import criterion_of
 from dualmdp.planning.estimated import solution_of
@@ -87,7 +88,7 @@ class Streaming:
             calls = np.maximum(self._calls, 1)
             reward = self._rewards / calls
             may_end = replace(self._goal, can_end=True)
-            ranges = self._criterion.ranges(reward.min(), reward.max(), may_end)
+            ranges = ranges_of(reward.min(), reward.max(), may_end)
             reward[self._calls == 0] = ranges.untried
             used = np.arange(ROOM) < self._held[:, None]
             chances = self._weights[used]

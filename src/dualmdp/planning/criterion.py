@@ -7,11 +7,13 @@ from typing import TypeVar
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Sparse, offsets
-from dualmdp.core.goal import Goal, Ranges
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.values import Optimum, System, Values
 
 Amount = TypeVar("Amount", float, Floats)
+
+_LONG_RUN = 1e5
+"""Steps by which a residual is taken to be magnified, where no discount or horizon limits them."""
 
 
 @dataclass(frozen=True)
@@ -75,15 +77,13 @@ class Criterion(ABC):
         """The inverse of `present`. At a discount of 0 no next value is large enough."""
         return present / max(self.discount, 1e-200)
 
-    def total(self, per_step: Amount) -> Amount:
-        """The value of this amount at every step. Of a Bellman residual, it bounds the error."""
-        return per_step / (1 - self.discount)
+    def step_share(self, mdp: MDP) -> float:
+        """The least share that one step has in a run's discounted length, or 0 if there is none.
 
-    def per_step(self, total: Amount) -> Amount:
-        """The inverse of `total`."""
-        return total * (1 - self.discount)
+        A Bellman residual over this share bounds the error of a value.
+        """
+        return max(1 - self.discount, 1 / mdp.stages if mdp.stages else 0.0)
 
-    def ranges(self, low: float, high: float, goal: Goal) -> Ranges:
-        """A value is a weighted mean of rewards paid for ever, and of terminal worths."""
-        values = np.array([self.total(low), self.total(high), *goal.end_values])
-        return Ranges(low, high, values.min(), values.max(), goal.can_end)
+    def residual_for(self, mdp: MDP, accuracy: float) -> float:
+        """The relative residual at which a linear solve has about this relative error."""
+        return accuracy * (self.step_share(mdp) or 1 / _LONG_RUN)
