@@ -259,3 +259,19 @@ def test_files_keep_the_label_and_show_the_notes(tmp_path):
     assert list(dm.load(tmp_path / "p.dmdp").states) == LABELS
     for view in (str(result), notebook, page, document["notes"]):
         assert "Mind the gap." in view
+
+
+def test_a_result_stays_as_it_is_while_a_learner_finds_more_states():
+    learner = dm.Learner(start=0, actions=["on"], discount=0.9)
+
+    def answer():
+        for request in learner.ask(20):
+            learner.tell(request.id, request.state + 1, 1.0)
+
+    answer()
+    early = learner.result()
+    states = list(early.states)
+    answer()
+    assert len(learner.result().states) > len(states)
+    assert [row["state"] for row in early.to_dict()["states"]] == states
+    assert len(states) not in early.policy and f"{len(states)} states" in early.summary()

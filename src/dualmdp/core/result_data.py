@@ -94,6 +94,9 @@ class ResultData:
     @classmethod
     def of(cls, found: Conclusion) -> Self:
         space, goal, solution = found.space, found.goal, found.solution
+        if goal.discovering:  # A learner goes on adding states, and a result must stay as it is.
+            labels = list(space.states), list(space.actions)
+            space = Space(*labels, space.first_pair, space.pair_action)
         certificate, spent = found.certificate, solution.spent
         sign = -1.0 if goal.minimize else 1.0
         if certificate and goal.minimize:

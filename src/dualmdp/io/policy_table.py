@@ -58,7 +58,8 @@ def read(table: Table) -> WrittenPolicy:
     rest = labels([column for column in roles["state"] if column not in timing])
     read_stages = partial(_by_stage, table, rows, timing[0], labels(timing), rest, choices)
     repeats = len({str(states[row]) for row in rows}) < len(rows)
-    if repeats or ("runner_up" in names and timing[0] not in roles["state"]):
+    is_exported = list(names[:2]) == ["stage", "state"] and "runner_up" in names
+    if repeats or is_exported:
         policy = WrittenPolicy()
         policy.by_stage = read_stages()
         policy.update(
