@@ -85,6 +85,13 @@ def test_servers_that_are_always_on_cost_what_queueing_theory_says():
     assert cost == pytest.approx(30 + 10 * 0.5 / (1 - 0.5))
 
 
+def test_the_servers_model_discounts_as_exponential_waits_do():
+    problem = problems.servers(1, arrival=2, service=1e-12, holding=0, switching=0, all_on_from=0)
+    kept_by_a_step = 2 / (2 - np.log(0.7))
+    cost = dm.solve(problem.model, discount=0.7).start_value
+    assert cost == pytest.approx(30 / 2 / (1 - kept_by_a_step))
+
+
 @pytest.mark.parametrize(
     "build, message",
     [

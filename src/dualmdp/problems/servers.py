@@ -1,6 +1,6 @@
 """Tijms' queue in continuous time, whose servers can be switched on and off."""
 
-import math
+from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -17,6 +17,9 @@ _LONGEST_WAIT = 20.0
 
 That shortens the mean by 2e-9 of itself.
 """
+
+_WAITS, _WAIT_CHANCES = np.polynomial.laguerre.laggauss(6)
+"""The model's stand-in for an exponential wait of mean 1, with the same first 11 moments."""
 
 
 def servers(
@@ -38,8 +41,8 @@ def servers(
     `switching`. With `all_on_from` jobs or more, all must be on. The average cost an hour is
     minimised, and a step's duration is the side cost "hours".
 
-    The model gives each step its mean duration, which is exact for the average but not under a
-    discount.
+    The model lists six durations for each event, by Gauss-Laguerre quadrature. That is exact for
+    the average, and close to it for a discount that takes little from one step.
     """
     count, places = checks.whole("count", count), checks.whole("places", places)
     all_on_from = checks.whole("all_on_from", all_on_from, least=0)
@@ -66,10 +69,12 @@ def servers(
         arrived = rng.random() < arrival / event_rate(state, on)
         return settle(state, on, arrived, min(rng.exponential(), _LONGEST_WAIT))
 
-    def outcomes(state: Queue, on: int) -> list[tuple[Any, ...]]:
-        chance, wait = arrival / event_rate(state, on), -math.expm1(-_LONGEST_WAIT)
-        events = ((True, chance), (False, 1 - chance))
-        return [(p, *settle(state, on, arrived, wait)) for arrived, p in events if p]
+    def outcomes(state: Queue, on: int) -> Iterator[tuple[Any, ...]]:
+        chance = arrival / event_rate(state, on)
+        for wait, weight in zip(_WAITS, _WAIT_CHANCES, strict=True):
+            yield weight * chance, *settle(state, on, True, wait)
+            if chance < 1:
+                yield weight * (1 - chance), *settle(state, on, False, wait)
 
     states = list(product(range(places + 1), range(count + 1)))
     highest = max(
