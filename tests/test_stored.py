@@ -121,3 +121,41 @@ def test_the_kept_learner_goes_on():
     for request in learner.pending + learner.ask(100):
         learner.tell(request.id, *weather(request.state, request.action, request.rng))
     assert (learner.result().policy, learner.result().calls) == (BEST, 201)
+
+
+def timed_weather(sky, gear, rng):
+    return *weather(sky, gear, rng), False, {"hours": 2.0}
+
+
+HORIZON = {"horizon": 3, "final": {("wet", 1): -1}}
+TIMED = WEATHER | {"duration": "hours", "side_cost_ranges": {"hours": (2, 2)}}
+STAGED_BEST = {(t, sky): gear for t in range(3) for sky, gear in BEST.items()}
+
+
+def test_the_kept_results_of_other_criteria_open():
+    staged = dm.load(KEPT / "result-horizon-2.dmdp")
+    assert (staged.policy, staged.horizon, staged.calls) == (STAGED_BEST, 3, 200)
+    assert staged.value.at(3) == {("dry", 0): 0, ("wet", 1): -1}
+    timed = dm.load(KEPT / "result-average-2.dmdp")
+    assert (timed.policy, timed.average, timed.duration) == (BEST, True, "hours")
+    assert timed.start_value == pytest.approx(0.5) and timed.discount is None
+    assert list(timed.bias.values()) == pytest.approx([0, 0], abs=1e-9)
+
+
+def test_the_kept_checkpoints_of_other_criteria_resume(tmp_path):
+    def resumed(name, simulator, **criterion):
+        path = shutil.copy(KEPT / f"checkpoint-{name}-2.dmdp", tmp_path)
+        result = dm.learn(simulator, budget=5000, checkpoint=path, **criterion)
+        assert (result.seed, result.calls) == (1, 5000) and result.repeats > 0
+        return result.policy
+
+    assert resumed("horizon", dm.Simulator(weather, **WEATHER), **HORIZON) == STAGED_BEST
+    assert resumed("average", dm.Simulator(timed_weather, **TIMED), average=True) == BEST
+
+
+def test_the_kept_learner_under_a_horizon_goes_on():
+    learner = dm.Learner.load(KEPT / "learner-horizon-2.dmdp")
+    for request in learner.pending + learner.ask(100):
+        learner.tell(request.id, *weather(request.state, request.action, request.rng))
+    result = learner.result()
+    assert (result.policy, result.calls, result.value[3, ("wet", 1)]) == (STAGED_BEST, 200, -1)

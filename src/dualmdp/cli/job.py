@@ -187,14 +187,15 @@ class Job:
         same = math.isclose(value, optimum, rel_tol=_ROUNDING)
 
         def is_optimal(state: Any) -> bool:
-            rivals = result.policy.probabilities(state).keys() - {best.policy[state]}
+            rivals = true.policy.probabilities(state).keys() - {best.policy[state]}
             return all(best.losses[state, a] <= _ROUNDING * abs(best.value[state]) for a in rivals)
 
+        wrong = sum(not is_optimal(state) for state in true.policy.differing_states(best.policy))
         figures = {
             "optimum": optimum,
             "value": value,
             "regret": 0.0 if same else abs(optimum - value),
-            "optimal_states": sum(map(is_optimal, result.policy)),
+            "optimal_states": len(result.policy) - wrong,
         }
         return {"exact": figures}
 

@@ -205,7 +205,7 @@ def _confidence(result: ResultData) -> list[str]:
         ]
     if math.isinf(certificate.regret):
         return ["There is no limit on how much better another policy may do."]
-    regret = summary.rounded_up(certificate.regret) + result.units.suffix
+    regret = amount(result, float(summary.rounded_up(certificate.regret)))
     if certificate.kind == "exact":
         slight = certificate.regret <= _ROUNDING * abs(result.start_value) < math.inf
         margin = ", beyond rounding" if slight else f" by more than {regret}"

@@ -21,6 +21,7 @@ def progress_bar(wanted: bool | None, suffix: str = "") -> Iterator[Update]:
         return
     from rich import progress
     from rich.console import Console
+    from rich.table import Column
 
     console = Console(stderr=True)
     with progress.Progress(
@@ -28,7 +29,7 @@ def progress_bar(wanted: bool | None, suffix: str = "") -> Iterator[Update]:
         progress.TextColumn(
             "{task.completed:,} of at most {task.total:,} calls{task.description}", markup=False
         ),
-        progress.TimeElapsedColumn(),
+        progress.TimeElapsedColumn(table_column=Column(no_wrap=True)),
         console=console,
         transient=console.is_terminal,
         redirect_stdout=False,
