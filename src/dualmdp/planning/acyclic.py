@@ -67,20 +67,21 @@ def sweep(mdp: MDP, discount: float) -> Swept | None:
         return None
     value = np.zeros(mdp.states) if mdp.terminal_values is None else mdp.terminal_values.copy()
     swept = Swept(value, np.full(mdp.states, -1), np.zeros(mdp.states), np.abs(value))
-    model = mdp.first_pair, matrix, mdp.reward, float(discount), row_rounding(matrix[0])
+    rounding = row_rounding(longest_row(matrix[0]))
+    model = mdp.first_pair, matrix, mdp.reward, float(discount), rounding
     action_values = np.empty(np.diff(mdp.first_pair).max(initial=0))
     _sweep(*model, order, float(swept.scale.max(initial=0.0)), action_values, *swept)
     swept.errors[:] *= 2  # From the value to the optimum, and from the value to the policy's.
     return swept
 
 
-def row_rounding(starts: Ints) -> float:
+def row_rounding(length: int) -> float:
     """The relative error of a few operations, and of a sum, which grows like its length's root."""
-    return (6 + float(_longest(starts)) ** 0.5) * 2.0**-53
+    return (6 + float(length) ** 0.5) * 2.0**-53
 
 
 @kernel
-def _longest(starts: Ints) -> int:
+def longest_row(starts: Ints) -> int:
     longest = np.uint32(0)
     for row in range(len(starts) - 1):
         longest = max(longest, np.uint32(starts[row + 1] - starts[row]))

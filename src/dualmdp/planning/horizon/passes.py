@@ -1,7 +1,14 @@
 """Passes over the stages of a model that is the same at every stage, so is stored only once.
 
 Values are (stages + 1, states) arrays. A state's *scale* is its value if every reward counted by
-its absolute value. Scales are kept for two stages only, that of stage t in row ``t % 2``.
+its absolute value. The scales of stage t are in row ``t % len(scales)``, so two rows are enough.
+
+From one stage to the one before, no pair's ``r + αPV`` rises by more than α times the largest rise
+in V. The *drift* is the sum of those amounts so far, and a pair's *ceiling* is its value less the
+drift when it was last worked out. It is skipped while ceiling plus drift is clearly below the best
+(Hastings's test). A state is *open* if that does not rule out all but its leading pair.
+
+Each step of a stage is a small kernel of its own: as one loop they took half as long again.
 """
 
 import numpy as np
@@ -21,132 +28,352 @@ A tie may lose `TIE` of these. Rounding may raise the optimum by 1 and lower the
 Model = tuple[Ints, Unpacked, bool, Floats, float]
 """Each state's first pair, the transitions, whether columns rise, the rewards and the discount."""
 
+Skipping = tuple[Ints, Floats, Floats, Ints, Floats]
+"""Each state's leading pair, and the highest ceiling of its others. Each pair's ceiling, or none if
+a state's pairs are taken together. Room for a list of states, and for the values of their pairs."""
+
+Copies = tuple[Ints, Floats, Ints, Floats]
+"""For each state, a pair with its reward, and its row padded to one width. Or all are empty."""
+
+Results = tuple[Floats, Ints, Floats]
+"""The values, the choices and the scales. No scales are kept if all payoffs have one sign."""
+
+Vectors = tuple[Floats, Floats, Floats, Floats]
+"""The values of the later stage and of this one, and then their scales."""
+
+Progress = tuple[int, float, float, float]
+"""The stage to be done, the drift, the least by which a value will rise, and the largest scale."""
+
+Change = tuple[float, float, float, int]
+"""Of a stage: the least and most rise in value, the largest scale, and the pairs worked out."""
+
+_BLOCK = 1024
+"""States that go through the steps of a stage together, so that their rows stay in the cache."""
+
+_0, _1, _2, _3, _4 = map(np.uint64, range(5))  # Unsigned indices need no test for wrapping round.
+
 
 @vector_kernel
-def _dense_mean(
-    place: np.uint64, column: np.uint64, size: np.uint64, entries: Floats, later: Floats
+def _dense_sum(
+    place: np.uint64, column: np.uint64, size: np.uint64, entries: Floats, x: Floats
 ) -> float:
     total = 0.0
     for i in range(size):
-        total += entries[place + np.uint64(i)] * later[column + np.uint64(i)]
+        total += entries[place + np.uint64(i)] * x[column + np.uint64(i)]
     return total
 
 
 @inlined
-def _mean(pair: np.uint64, matrix: Unpacked, ordered: bool, later: Floats) -> float:
-    starts, columns, entries = matrix
-    begin, end = np.uint64(starts[pair]), np.uint64(starts[pair + np.uint64(1)])
-    size = np.int64(end - begin)
-    if size >= LONG_ROW and ordered and columns[end - np.uint64(1)] - columns[begin] == size - 1:
-        return _dense_mean(begin, np.uint64(columns[begin]), end - begin, entries, later)
+def _sparse_sum(at: np.uint64, end: np.uint64, columns: Ints, entries: Floats, x: Floats) -> float:
+    """Four terms at a time, as the compiler's own unrolling is slow to start on short rows."""
     total = 0.0
-    for place in range(begin, end):
-        total += entries[place] * later[columns[place]]
+    while at + _4 <= end:
+        front = entries[at] * x[columns[at]] + entries[at + _1] * x[columns[at + _1]]
+        back = entries[at + _2] * x[columns[at + _2]] + entries[at + _3] * x[columns[at + _3]]
+        total += front + back
+        at += _4
+    if at < end:
+        total += entries[at] * x[columns[at]]
+        if at + _1 < end:
+            total += entries[at + _1] * x[columns[at + _1]]
+            if at + _2 < end:
+                total += entries[at + _2] * x[columns[at + _2]]
     return total
 
 
+@inlined
+def _mean(pair: np.uint64, matrix: Unpacked, ordered: bool, x: Floats) -> float:
+    starts, columns, entries = matrix
+    begin, end = np.uint64(starts[pair]), np.uint64(starts[pair + _1])
+    size = end - begin
+    if ordered and size >= np.uint64(LONG_ROW) and columns[end - _1] - columns[begin] == size - _1:
+        return _dense_sum(begin, np.uint64(columns[begin]), size, entries, x)
+    return _sparse_sum(begin, end, columns, entries, x)
+
+
 @kernel
-def optimise(
+def one_sign(reward: Floats, final: Floats) -> bool:
+    """Whether no payoff can cancel another, so that a scale is just the size of the value."""
+    gains = losses = False
+    for i in range(len(reward)):
+        gains, losses = gains | (reward[i] > 0), losses | (reward[i] < 0)
+    for i in range(len(final)):
+        gains, losses = gains | (final[i] > 0), losses | (final[i] < 0)
+    return not (gains and losses)
+
+
+@kernel
+def _list_open(
+    low: int, high: int, margin: float, later: Floats, skipping: Skipping, listed: Ints
+) -> tuple[int, int]:
+    """List open states from the front, and others that act from the back. Gives where they end."""
+    leader, rivals, _, _, _ = skipping
+    front, back = _0, np.uint64(high - low)
+    for state in range(np.uint64(low), np.uint64(high)):
+        if leader[state] >= 0:
+            is_open = np.uint64(rivals[state] + margin >= later[state])
+            listed[front] = listed[back - _1] = state
+            front, back = front + is_open, back - (_1 - is_open)
+    return np.int64(front), np.int64(back)
+
+
+@kernel
+def _follow(states: Ints, model: Model, pairs: Ints, absolute: bool, x: Floats, y: Floats) -> None:
+    """``y = r + αPx`` for the given pair of each state, or the same with ``|r|``."""
+    _, matrix, ordered, reward, discount = model
+    for state in states:
+        pair = np.uint64(pairs[state])
+        paid = abs(reward[pair]) if absolute else reward[pair]
+        y[state] = paid + discount * _mean(pair, matrix, ordered, x)
+
+
+@kernel
+def _follow_copies(
+    states: Ints, model: Model, pairs: Ints, copies: Copies, absolute: bool, x: Floats, y: Floats
+) -> None:
+    """As `_follow`, from copies of the rows, which it keeps up to date."""
+    _, (starts, columns, entries), _, reward, discount = model
+    copied, copied_reward, copied_columns, copied_entries = copies
+    width = np.uint64(len(copied_entries) // len(copied))
+    for state in states:
+        begin, pair = state * width, np.uint64(pairs[state])
+        if copied[state] != pairs[state]:
+            copied[state], copied_reward[state] = pair, reward[pair]
+            for j in range(width):
+                inside = starts[pair] + j < starts[pair + _1]
+                copied_columns[begin + j] = columns[starts[pair] + j] if inside else state
+                copied_entries[begin + j] = entries[starts[pair] + j] if inside else 0.0
+        paid = abs(copied_reward[state]) if absolute else copied_reward[state]
+        future = _sparse_sum(begin, begin + width, copied_columns, copied_entries, x)
+        y[state] = paid + discount * future
+
+
+@vector_kernel
+def _try_all(
+    states: Ints, model: Model, drift: float, skipping: Skipping, later: Floats, now: Floats
+) -> int:
+    """Find each state's best pair, without a branch that depends on values. Gives the pairs."""
+    first_pair, (starts, columns, entries), _, reward, discount = model
+    leader, rivals, _, _, worths = skipping
+    count = _0
+    for state in states:
+        pair, last = np.uint64(first_pair[state]), np.uint64(first_pair[state + _1])
+        best_pair, best, second = pair, -np.inf, -np.inf
+        while pair < last:
+            begin, end = np.uint64(starts[pair]), np.uint64(starts[pair + _1])
+            worth = reward[pair] + discount * _sparse_sum(begin, end, columns, entries, later)
+            worths[count] = worth
+            lower = worth if worth < best else best
+            second = lower if lower > second else second
+            best_pair = pair if worth > best else best_pair
+            best = worth if worth > best else best
+            pair, count = pair + _1, count + _1
+        now[state], leader[state], rivals[state] = best, best_pair, second - drift
+    return np.int64(count)
+
+
+@kernel
+def _try_some(
+    states: Ints,
+    model: Model,
+    drift: float,
+    blur: tuple[float, float],
+    skipping: Skipping,
+    later: Floats,
+    now: Floats,
+) -> int:
+    """Find each state's best pair, by those whose ceilings come near it. Gives their number."""
+    first_pair, matrix, ordered, reward, discount = model
+    leader, rivals, ceiling, _, _ = skipping
+    count = len(states)
+    for state in states:
+        best_pair = held = np.uint64(leader[state])
+        best = kept = reward[held] + discount * _mean(held, matrix, ordered, later)
+        floor, second = _just_below(best, blur) - drift, -np.inf
+        ceiling[held] = -np.inf
+        for pair in range(np.uint64(first_pair[state]), np.uint64(first_pair[state + _1])):
+            bound = ceiling[pair]
+            if bound >= floor:
+                worth = reward[pair] + discount * _mean(pair, matrix, ordered, later)
+                bound = ceiling[pair] = worth - drift
+                count += 1
+                if worth > best:
+                    bound, floor = best - drift, _just_below(worth, blur) - drift
+                    best, best_pair = worth, pair
+            second = bound if bound > second else second
+        ceiling[held] = kept - drift
+        now[state], leader[state], rivals[state] = best, best_pair, second
+    return count
+
+
+@kernel
+def _just_below(best: float, blur: tuple[float, float]) -> float:
+    """The value below which a pair cannot be the best, whatever the errors of rounding."""
+    return best - blur[0] * abs(best) - blur[1]
+
+
+@kernel
+def one_stage(
     low: int,
     high: int,
-    latest: int,
-    earliest: int,
-    drift: float,
-    largest: float,
+    progress: Progress,
     model: Model,
     rounding: float,
-    ends: bool,
-    one_sign: bool,
-    ceilings: tuple[Floats, Floats],
-    held: Ints,
-    scales: Floats,
-    value: Floats,
-    choice: Ints,
-    errors: Floats,
-) -> tuple[float, float]:
-    """Backward induction on the states from `low` to `high`, from stage `latest` to `earliest`.
-
-    From one stage to the one before, no pair's ``r + αPV`` rises by more than α times the largest
-    rise in V. `drift` is the sum of those rises. So a pair is worth at most its ceiling plus
-    `drift`, and is skipped if that is clearly below the pair that its state `held` a stage later.
-    `ceilings` has one for each pair, and for each state the highest among those not held.
-
-    `largest` bounds every scale so far. It is given back with `drift`. If all payoffs have
-    `one_sign`, a scale is just the size of the value.
-    """
-    first_pair, matrix, ordered, reward, discount = model
-    ceiling, rivals = ceilings
-    stages, one = len(value) - 1, np.uint64(1)
-    for stage in range(latest, earliest - 1, -1):
-        later, now = value[stage + 1], value[stage]
-        later_scale, scale = scales[(stage + 1) % 2], scales[stage % 2]
-        chosen, error, first_of_stage = choice[stage], errors[stage], stage * len(reward)
-        relative = ERROR_PER_STAGE * rounding * (stages - stage)
-        # No pair that is further than this below the best can be the best but for rounding.
-        blur = 4 * relative * largest
-        rise = 0.0 if ends else -np.inf
-        for state in range(np.uint64(low), np.uint64(high)):
-            if held[state] < 0:
-                now[state], chosen[state], error[state] = later[state], -1, 0.0
-                continue
-            pair = np.uint64(held[state])
-            best = reward[pair] + discount * _mean(pair, matrix, ordered, later)
-            floor = best - 2 * relative * abs(best) - blur - drift
-            first, last = np.uint64(first_pair[state]), np.uint64(first_pair[state + one])
-            if rivals[state] >= floor:
-                top, second = best - drift, -np.inf
-                ceiling[pair] = -np.inf
-                kept, kept_ceiling = pair, top
-                for other in range(first, last):
-                    bound = ceiling[other]
-                    if bound >= floor:
-                        worth = reward[other] + discount * _mean(other, matrix, ordered, later)
-                        bound = ceiling[other] = worth - drift
-                        if worth > best:
-                            best, pair = worth, other
-                            floor = best - 2 * relative * abs(best) - blur - drift
-                            bound, top = top, bound
-                    second = bound if bound > second else second
-                ceiling[kept] = kept_ceiling
-                rivals[state], held[state] = second, pair
-            size = abs(best)
-            if not one_sign:
-                size = abs(reward[pair]) + discount * _mean(pair, matrix, ordered, later_scale)
-            if rivals[state] >= floor:
-                own, top_pair = size, pair
-                for other in range(first, last):
-                    if ceiling[other] < floor or other == top_pair:
-                        continue
-                    gap = best - reward[other] - discount * _mean(other, matrix, ordered, later)
-                    other_size = own
-                    if not one_sign:
-                        future = _mean(other, matrix, ordered, later_scale)
-                        other_size = abs(reward[other]) + discount * future
-                    if other < pair and gap <= TIE * rounding * min(own, other_size):
-                        pair, gap = other, 0.0
-                    size = max(size, other_size - max(gap, 0.0) / relative)
-            if not one_sign:
-                scale[state] = size
-            now[state], error[state] = best, relative * size
-            chosen[state] = first_of_stage + np.int64(pair)
-            step = best - later[state]
-            rise = step if step > rise else rise
-            largest = size if size > largest else largest
-        drift += discount * rise
-        drift += 4 * rounding * (abs(drift) + largest)
-    return drift, largest
+    skipping: Skipping,
+    copies: Copies,
+    results: Results,
+) -> Change:
+    """Back up the states from `low` to `high`."""
+    stage, drift, least_rise, largest = progress
+    first_pair, _, _, reward, _ = model
+    leader, rivals, ceiling, listed, worths = skipping
+    value, choice, scales = results
+    later, now, chosen = value[stage + 1], value[stage], choice[stage]
+    later_scale = scales[(stage + 1) % len(scales)] if len(scales) else later
+    scale = scales[stage % len(scales)] if len(scales) else now
+    # Each thread has a part of the room to itself.
+    skipping = leader, rivals, ceiling, listed, worths[first_pair[low] :]
+    relative = ERROR_PER_STAGE * rounding * (len(value) - 1 - stage)
+    blur = 2 * relative, 4 * relative * largest
+    margin = drift - least_rise + 2 * blur[1]
+    least, most, worked_out = np.inf, -np.inf, high - low
+    for begin in range(low, high, _BLOCK):
+        end = min(begin + _BLOCK, high)
+        block = listed[low : low + end - begin]
+        front, back = _list_open(begin, end, margin, later, skipping, block)
+        open_states, settled = block[:front], block[back:]
+        if len(ceiling):
+            worked_out += _try_some(open_states, model, drift, blur, skipping, later, now)
+        else:
+            worked_out += _try_all(open_states, model, drift, skipping, later, now)
+        for absolute in range(2 if len(scales) else 1):
+            x, y = (later_scale, scale) if absolute else (later, now)
+            if len(copies[0]):
+                _follow_copies(settled, model, leader, copies, absolute > 0, x, y)
+            else:
+                _follow(settled, model, leader, absolute > 0, x, y)
+            if absolute:
+                _follow(open_states, model, leader, absolute > 0, x, y)
+        vectors = later, now, later_scale, scale
+        _break_ties(open_states, model, drift, blur, rounding, len(scales) > 0, skipping, vectors)
+        change = _record(begin, end, stage * len(reward), leader, vectors, chosen)
+        least, most, largest = min(least, change[0]), max(most, change[1]), max(largest, change[2])
+    return least, most, largest, worked_out
 
 
 @kernel
-def evaluate(
-    model: Model, policy: Unpacked, rounding: float, scales: Floats, value: Floats, errors: Floats
+def _record(
+    low: int, high: int, offset: int, leader: Ints, vectors: Vectors, chosen: Ints
+) -> tuple[float, float, float]:
+    """Choose the leaders and keep terminal worths. Gives the extreme rises and largest scale."""
+    later, now, later_scale, scale = vectors
+    terminal = False
+    for state in range(np.uint64(low), np.uint64(high)):
+        chosen[state] = offset + leader[state]
+        terminal |= leader[state] < 0
+    if terminal:
+        for state in range(np.uint64(low), np.uint64(high)):
+            if leader[state] < 0:
+                now[state], scale[state], chosen[state] = later[state], later_scale[state], -1
+    least, most, largest = np.inf, -np.inf, 0.0
+    for state in range(np.uint64(low), np.uint64(high)):
+        rise, size = now[state] - later[state], abs(scale[state])
+        least, most = least if least < rise else rise, most if most > rise else rise
+        largest = largest if largest > size else size
+    return least, most, largest
+
+
+@kernel
+def _break_ties(
+    states: Ints,
+    model: Model,
+    drift: float,
+    blur: tuple[float, float],
+    rounding: float,
+    both_signs: bool,
+    skipping: Skipping,
+    vectors: Vectors,
 ) -> None:
-    """Fill in the earlier values of a policy. Where it has no action, `value` is kept."""
+    """Let the first pair that is within rounding of the best lead. A tied state stays open.
+
+    A pair that may be the best but for its errors raises its state's scale enough to cover them.
+    """
+    first_pair, matrix, ordered, reward, discount = model
+    leader, rivals, ceiling, _, worths = skipping
+    later, now, later_scale, scale = vectors
+    count = _0
+    for state in states:
+        first, last = np.uint64(first_pair[state]), np.uint64(first_pair[state + _1])
+        place, count = count, count + (last - first)
+        best, best_pair = now[state], np.uint64(leader[state])
+        near = _just_below(best, blur)
+        if rivals[state] < near - drift:
+            continue
+        best_size, rivals[state] = abs(scale[state]), best - drift
+        for pair in range(first, last if both_signs else best_pair):
+            if pair == best_pair or (len(ceiling) and ceiling[pair] < near - drift):
+                continue
+            if len(ceiling):
+                worth = reward[pair] + discount * _mean(pair, matrix, ordered, later)
+            else:
+                worth = worths[place + (pair - first)]
+            if worth < near:
+                continue
+            gap, size = best - worth, best_size
+            if both_signs:
+                size = abs(reward[pair]) + discount * _mean(pair, matrix, ordered, later_scale)
+            if np.int64(pair) < leader[state] and gap <= TIE * rounding * min(best_size, size):
+                leader[state], gap = pair, 0.0
+            if not both_signs and gap == 0:
+                break
+            if both_signs:
+                scale[state] = max(scale[state], size - gap / (blur[0] / 2))
+
+
+@kernel
+def advance(
+    progress: Progress, change: Change, discount: float, rounding: float, ends: bool
+) -> Progress:
+    """Where things stand after a stage. The end of a run is worth 0 at every stage."""
+    stage, drift, _, _ = progress
+    least, most, largest, _ = change
+    if ends:
+        least, most = min(least, 0.0), max(most, 0.0)
+    drift += discount * most + 4 * rounding * (abs(drift) + largest)
+    return stage - 1, drift, discount * least, largest
+
+
+@kernel
+def many_stages(
+    most_pairs: int,
+    ends: bool,
+    progress: Progress,
+    model: Model,
+    rounding: float,
+    skipping: Skipping,
+    copies: Copies,
+    results: Results,
+) -> tuple[Progress, int]:
+    """Go back until so many pairs are worked out. Also gives their number in the last stage."""
+    low, high, discount = np.int64(0), len(model[0]) - 1, model[4]
+    while True:
+        change = one_stage(low, high, progress, model, rounding, skipping, copies, results)
+        progress = advance(progress, change, discount, rounding, ends)
+        most_pairs -= change[3]
+        if progress[0] < 0 or most_pairs <= 0:
+            return progress, change[3]
+
+
+@kernel
+def evaluate(model: Model, policy: Unpacked, value: Floats, scales: Floats) -> float:
+    """Fill in a policy's values, except where it has no action. Gives the largest scale."""
     _, matrix, ordered, reward, discount = model
     first_taken, taken, chances = policy
     stages, states = len(value) - 1, value.shape[1]
+    largest = 0.0
     for stage in range(stages - 1, -1, -1):
-        later, later_scale = value[stage + 1], scales[(stage + 1) % 2]
+        later, later_scale = value[stage + 1], scales[(stage + 1) % len(scales)]
+        scale = scales[stage % len(scales)]
         for state in range(states):
             row = stage * states + state
             total = value[stage, state]
@@ -156,9 +383,9 @@ def evaluate(
                 total += chance * (reward[pair] + discount * _mean(pair, matrix, ordered, later))
                 future = _mean(pair, matrix, ordered, later_scale)
                 size += chance * (abs(reward[pair]) + discount * future)
-            value[stage, state], scales[stage % 2, state] = total, size
-            if first_taken[row] < first_taken[row + 1]:
-                errors[stage, state] = ERROR_PER_STAGE * rounding * (stages - stage) * size
+            value[stage, state], scale[state] = total, size
+            largest = max(largest, size)
+    return largest
 
 
 @kernel
