@@ -88,7 +88,7 @@ def _iterate(
     horizon = 1 / (1 - discount)
     # A penalty that every state risks must not hide the choice between ordinary rewards, so the
     # residual must also be small beside those, unless the user's own tolerance is met.
-    resolution = _RESOLUTION * _typical_size(mdp.reward)
+    resolution = _RESOLUTION * typical_size(mdp.reward)
     allowed = least_span = math.inf
     idle = 0.0
     while True:
@@ -152,7 +152,7 @@ def _least_scale(greedy: Greedy, chain: Chain, shift: float, largest: float) -> 
     return float(magnitude.min(where=~greedy.sinks, initial=largest))
 
 
-def _typical_size(rewards: Floats) -> float:
+def typical_size(rewards: Floats) -> float:
     """The median size among about 1,000 rewards, zeros aside. No huge penalty disturbs it."""
     sizes = np.sort(np.abs(rewards[:: len(rewards) // 1000 + 1]))
     sizes = sizes[sizes > 0]

@@ -20,7 +20,7 @@ from dualmdp.core.arrays import Floats, Ints, sparse
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.chain import UNDERFLOW, Chain
 from dualmdp.planning.greedy import Greedy
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE, _typical_size
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE, typical_size
 
 _RESOLUTION = 1e-4
 """The span allowed by default, as a fraction of a typical reward."""
@@ -61,7 +61,7 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Iterate:
     if guess is not None:
         greedy.move(guess)
     chain = Chain(greedy.rows, _DISCOUNT, ends=False)
-    resolution = math.inf if tolerance else _RESOLUTION * _typical_size(mdp.reward)
+    resolution = math.inf if tolerance else _RESOLUTION * typical_size(mdp.reward)
     allowed = least_span = math.inf
     idle = 0.0
     while True:
