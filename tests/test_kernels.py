@@ -60,9 +60,12 @@ def test_margins_are_those_of_the_dense_influence_matrix():
         rng.uniform(1, 2, 6),
         np.eye(6) + H @ policy,
     )
-    margin = propagate(fit, deviations, Guard(0 * unseen, 0 * unseen), 0).sampled
+    carried = fit.carried(policy @ deviations)
+    margin = propagate(fit, deviations, carried, Guard(0 * unseen, 0 * unseen), 0).sampled
     np.testing.assert_allclose(margin, np.linalg.norm(influence @ deviations, axis=1), atol=1e-9)
-    errors = propagate(fit, 0 * deviations, Guard(unseen, unseen), 0)
+    errors = propagate(
+        fit, 0 * deviations, fit.carried(0 * policy @ deviations), Guard(unseen, unseen), 0
+    )
     np.testing.assert_allclose(errors.scattered**2, influence**2 @ unseen**2, atol=1e-9)
     # With equal counts, the pairs of one state can all be wrong together.
     by_state = np.abs(influence * unseen).reshape(6, 3, 2).sum(axis=2)

@@ -7,7 +7,7 @@ import numpy as np
 
 from dualmdp.allocation.rounds import top_up
 from dualmdp.certificates.bound import Bound
-from dualmdp.core.arrays import Ints
+from dualmdp.core.arrays import Bools, Floats, Ints, first_largest, owners
 from dualmdp.evidence.estimate import PolicyEstimate
 
 _SURVEY_GROWTH = 4
@@ -52,6 +52,8 @@ class Situation:
         The calls asked for so far.
     wanted, allowance : int
         About how many calls the round should have, and the most that it may.
+    pairs : (pairs,) array
+        The numbers of the pairs that are in play, which nearly always are all.
     """
 
     requested: Ints
@@ -59,6 +61,21 @@ class Situation:
     allowance: int
     estimate: PolicyEstimate
     bound: Bound | None
+    pairs: Ints
+
+    def by_pair(self, amounts: Floats) -> Floats:
+        """Amounts for the estimate's pairs, summed over a horizon's stages, for those in play."""
+        return self.estimate.model.pooled(amounts)[self.pairs]
+
+    @property
+    def sizes(self) -> Ints:
+        return self.estimate.model.successors.sizes[self.pairs]
+
+    @property
+    def leaders(self) -> Ints:
+        """For each pair, the one of its state that the policy takes most."""
+        first_pair = self.pairs.searchsorted(self.estimate.model.successors.space.first_pair)
+        return first_largest(self.by_pair(self.estimate.weight), first_pair)[owners(first_pair)]
 
 
 class Allocator(Protocol):
@@ -93,11 +110,16 @@ class Survey:
     def finished(self, pairs: int) -> bool:
         return self.covered >= pairs and self.level >= self.size
 
-    def next_calls(self, requested: Ints, allowance: int) -> tuple[Ints, Ints]:
-        """Some pairs, and the calls of each."""
+    def reopen(self, untried: Bools) -> None:
+        """Go back to pairs that were passed over, and are now wanted."""
+        if untried[: self.covered].any():
+            self.covered = int(untried.argmax())
+
+    def next_calls(self, requested: Ints, allowance: int, wanted: Bools) -> tuple[Ints, Ints]:
+        """Some of the `wanted` pairs, and the calls of each."""
         if self.covered == len(requested):
             self.level = min(_SURVEY_GROWTH * self.level, self.size)
             self.covered = 0
-        pairs = np.arange(self.covered, len(requested))
+        pairs = self.covered + np.flatnonzero(wanted[self.covered :])
         self.covered = len(requested)
         return pairs, top_up(requested[pairs], self.level, allowance)

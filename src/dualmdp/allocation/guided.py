@@ -7,7 +7,7 @@ import numpy as np
 from dualmdp.allocation import rounds
 from dualmdp.allocation.base import AllocationRule, Situation
 from dualmdp.certificates.shares import normalised, regret_shares, value_shares
-from dualmdp.core.arrays import Floats, Ints, first_largest, owners
+from dualmdp.core.arrays import Floats, Ints
 
 _FAR_BEHIND = 4**4
 """Doubling a pair's calls about quarters its gain per call, so this is four rounds' worth."""
@@ -20,18 +20,16 @@ class Guided:
     rule: AllocationRule
 
     def extra_calls(self, situation: Situation) -> Ints:
-        calls, estimate = situation.requested, situation.estimate
+        calls = situation.requested
         least = self.rule.floor * (int(calls.sum()) + situation.wanted) / len(calls)
         extra = rounds.top_up(calls, rounds.power_of_two_within(least), situation.allowance)
         allowance = situation.allowance - int(extra.sum())
         wanted = min(situation.wanted, allowance)
         if not wanted:
             return extra
-        model, first_pair = estimate.model, estimate.model.successors.space.first_pair
-        leader = first_largest(model.pooled(estimate.weight), first_pair)[owners(first_pair)]
         # Calls that are already on their way will take their part of a share.
-        arrived = np.clip(model.successors.sizes / np.maximum(calls, 1), 0.0, 1.0)
-        share = model.pooled(self._shares(situation)) * arrived
+        arrived = np.clip(situation.sizes / np.maximum(calls, 1), 0.0, 1.0)
+        share = situation.by_pair(self._shares(situation)) * arrived
         if self.rule.for_bound:
             # A round is not filled up with pairs that have had far too many calls. That would raise
             # the floor, and a state that was found late would never catch up.
@@ -42,7 +40,7 @@ class Guided:
                 return extra
         share = share * (extra == 0)
         calls = calls + extra
-        priority, team = rounds.rank(share, calls, leader if self.rule.coupled else None)
+        priority, team = rounds.rank(share, calls, situation.leaders if self.rule.coupled else None)
         if self.rule.doubling:
             return extra + rounds.double(priority, team, calls, wanted, allowance)
         return extra + rounds.grow(priority, calls, wanted)

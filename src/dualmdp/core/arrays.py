@@ -18,8 +18,12 @@ Scalar = TypeVar("Scalar", bound=np.generic)
 
 
 def sparse(starts: Ints, columns: Ints, entries: Floats, width: int) -> Sparse:
-    """A row-compressed matrix with 32-bit indices, the only kind that kernels are compiled for."""
-    parts = entries, columns.astype(np.int32, copy=False), starts.astype(np.int32, copy=False)
+    """A row-compressed matrix with 32-bit indices, the only kind that kernels are compiled for.
+
+    Only a staged policy can be too wide for those, and it goes to no kernel that needs them.
+    """
+    index = np.int32 if max(width, len(columns)) < 2**31 else np.int64
+    parts = entries, columns.astype(index, copy=False), starts.astype(index, copy=False)
     return csr_array(parts, shape=(len(starts) - 1, width))
 
 

@@ -61,7 +61,7 @@ def objective_of(arguments: Mapping[str, Any]) -> Objective:
     average = average is not None and checks.flag("average", average)
     if final is not None and horizon is None:
         raise InputError(
-            "final is what states are worth after the last decision; give horizon too, or use "
+            "final is what states are worth after the last decision; give horizon= too, or use "
             "terminal={state: worth} for states in which the run ends"
         )
     if average:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, Sparse, expected
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, expected, scaled_rows
 from dualmdp.core.errors import StateError
 from dualmdp.core.goal import Goal
 from dualmdp.core.space import Space
@@ -57,6 +58,8 @@ class Solution:
         Under the average, the relative values. `value` is then the gain.
     fault : StateError or None
         Why the samples give no value, so that these are of a model that was altered to have one.
+    skipped : int
+        The pairs that were not sampled because no run meets them within the horizon.
     """
 
     value: Floats
@@ -69,6 +72,26 @@ class Solution:
     side_costs: dict[str, float] = field(default_factory=dict)
     bias: Floats | None = None
     fault: StateError | None = None
+    skipped: int = 0
+
+    @property
+    def untried(self) -> int:
+        """How many pairs should have a sample, and have none."""
+        return 0 if self.spent is None else int(np.count_nonzero(self.spent == 0)) - self.skipped
+
+    def without(self, unknown: Bools, pairs: Bools) -> "Solution":
+        """With no action and no value in the `unknown` states, and no loss for these `pairs`."""
+        policy = scaled_rows(self.policy, 1.0 - unknown).copy()
+        policy.eliminate_zeros()
+        dropped = unknown @ self.policy > 0
+        return replace(
+            self,
+            value=np.where(unknown, np.nan, self.value),
+            bias=None if self.bias is None else np.where(unknown, np.nan, self.bias),
+            policy=policy,
+            occupancy=partial(_replaced, self.occupancy, dropped, 0.0),
+            losses=partial(_replaced, self.losses, pairs, np.nan),
+        )
 
     @property
     def within_limits(self) -> bool:
@@ -87,6 +110,10 @@ class Solution:
                 for name in others
             }
         return replace(self, side_costs={n: x for n, x in totals.items() if np.isfinite(x)})
+
+
+def _replaced(compute: Callable[[], Floats], where: Bools, amount: float) -> Floats:
+    return np.where(where, amount, compute())
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from dualmdp.core.errors import DualMDPError, InputError, UnsoundError
 from dualmdp.driver.checkpoint import Checkpoint
 from dualmdp.driver.run import Run
@@ -83,7 +81,7 @@ def _check_discovery_ended(run: Run) -> None:
     """Refuse a run whose whole budget went on finding states."""
     if run.history or run.calls < run.budget or not run.options.goal.discovering:
         return
-    if not np.all(run.look().solution.spent):
+    if run.look().solution.untried:
         last = run.space.states[-1]
         raise InputError(
             f"the budget of {run.budget:,} calls ran out before every state-action pair was "

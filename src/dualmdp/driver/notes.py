@@ -42,11 +42,16 @@ def notes_on(found: Conclusion, options: Options, bound: Bound | None) -> tuple[
     elif bound and found.status != Status.CERTIFIED:
         notes += _on_an_empty_bound(bound, options, more)
         notes += _on_closed_classes(bound)
-    untried = int(np.count_nonzero(found.solution.spent == 0))
+    untried = found.solution.untried
     if untried and options.kind != Kind.LOG:
         notes.append(
             f"{untried:,} of the {found.space.pairs:,} state-action pairs were never tried, and "
             "the best action may be among them."
+        )
+    if found.solution.skipped:
+        notes.append(
+            "States were explored only as far as a run gets within the horizon, so some have "
+            "advice only at later stages, or none. To have it everywhere, list the states."
         )
     notes += _on_limits(found.solution, found.history[-1].value, more, units)
     if found.status == Status.BUDGET_EXHAUSTED and not poor:

@@ -152,7 +152,7 @@ class Run:
         start = self.space.distribution(options.goal.start)
         # Discovery may find a state in its last calls, long after the others were all tried.
         found_late = options.goal.discovering and len(self.history) > 1
-        all_tried = found_late or bool(np.all(solution.spent))
+        all_tried = found_late or not solution.untried
         status = status_of(
             options.kind,
             self.certified if options.has_tolerance else None,

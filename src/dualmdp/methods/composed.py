@@ -5,6 +5,7 @@ from dataclasses import astuple, dataclass, field
 import numpy as np
 
 from dualmdp.allocation.base import Allocator, Situation, Survey
+from dualmdp.allocation.reach import Reach
 from dualmdp.certificates.bound import Bound, Certifier, bound_by
 from dualmdp.choosers.base import Choice, Chooser
 from dualmdp.core.arrays import Floats, Ints
@@ -39,18 +40,23 @@ class Composed:
     _bound: Bound | None = None
     _guess: Floats = field(default_factory=lambda: np.zeros(0))
 
+    def __post_init__(self) -> None:
+        self._reach = Reach(self.goal, self.evidence.counts)
+
     @property
     def surveying(self) -> bool:
+        if self.goal.discovering and self.goal.objective.horizon:
+            self.survey.reopen((self.evidence.requested() == 0) & self._reach.pairs())
         return not self.survey.finished(self.evidence.counts.space.pairs)
 
     def ask(self, allowance: int, growth: float) -> Schedule:
         requested = self.evidence.requested()
         if self.surveying:
-            pairs, calls = self.survey.next_calls(requested, allowance)
+            pairs, calls = self.survey.next_calls(requested, allowance, self._reach.pairs())
         else:
-            extra = self._allocate(requested, allowance, growth)
-            pairs = np.flatnonzero(extra)
-            calls = extra[pairs]
+            in_play = np.flatnonzero(self._reach.pairs())
+            extra = self._allocate(in_play, requested[in_play], allowance, growth)
+            pairs, calls = in_play[extra > 0], extra[extra > 0]
             assert 0 < calls.sum() <= allowance, "the allocator must keep to the allowance"
         schedule = RepeatedRequests(pairs, requested[pairs], calls)
         self.evidence.expect(pairs, calls)
@@ -69,7 +75,7 @@ class Composed:
         choice = self.choice = self.chooser.choose(estimates, self._guess, certify)
         if self.certifier:
             self._bound = choice.use.bound() if choice.use else certify(choice.estimate)
-        return Look(choice.solution, self._bound)
+        return Look(self._reach.reported(choice.solution), self._bound)
 
     def snapshot(self) -> Snapshot:
         own = {"survey": list(astuple(self.survey)), "guess": self._guess}
@@ -83,7 +89,7 @@ class Composed:
         if self.survey.covered > space.pairs or len(self._guess) > len(space.states):
             raise ValueError("it does not fit its own states")
 
-    def _allocate(self, requested: Ints, allowance: int, growth: float) -> Ints:
+    def _allocate(self, pairs: Ints, requested: Ints, allowance: int, growth: float) -> Ints:
         choice = self.choice
         assert choice
         # Only here, so that asking for a result in mid-run does not change what follows.
@@ -94,5 +100,5 @@ class Composed:
         if allowance < _LAST_ROUND * wanted:
             wanted = allowance
         estimate = choice.use.priced if choice.use else choice.estimate
-        situation = Situation(requested, wanted, allowance, estimate.fair, self._bound)
+        situation = Situation(requested, wanted, allowance, estimate.fair, self._bound, pairs)
         return self.allocator.extra_calls(situation)
