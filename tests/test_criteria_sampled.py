@@ -125,3 +125,29 @@ def test_every_criterion_with_every_source_and_chooser(criterion, source, choose
     if limits:
         assert best.constraints["fuel"].shadow_price > 0
         assert true.side_costs["fuel"] <= result.constraints["fuel"].use_interval[1] <= limit
+
+
+def balance(money, stake, rng):
+    return money + stake * (1 if rng.random() < 0.6 else -1), -0.05 * stake**2
+
+
+def test_a_horizon_explores_endless_states_only_as_far_as_it_reaches():
+    def outcomes(money, stake):
+        for chance, sign in (0.6, 1), (0.4, -1):
+            yield chance, max(min(money + sign * stake, 20), -20), -0.05 * stake**2
+
+    goal = {"horizon": 5, "final": lambda money: min(money, 3)}
+    simulator = dm.Simulator(balance, actions=3, start=0, reward_range=(-0.2, 0))
+    result = dm.learn(simulator, **goal, value_range=(-20, 3), tolerance=0.1, seed=0)
+    exact = dm.Model.from_outcomes(outcomes, states=range(-20, 21), actions=3, start=0)
+    best, true = dm.solve(exact, **goal), dm.evaluate(result.policy, exact, **goal)
+    assert sorted(result.states) == list(range(-10, 11)) and result.status == "certified"
+    assert best.start_value - true.start_value <= result.certificate.regret <= 0.1
+    assert (4, 8) in result.policy and (3, 8) not in result.policy and (3, 8) not in true.value
+    assert result.value[4, 8] == pytest.approx(best.value[4, 8])
+    again = dm.evaluate(result.policy, simulator, **goal, seed=0, budget=20_000)
+    assert again.start_value == pytest.approx(true.start_value, abs=0.02)
+    with pytest.raises(dm.InputError, match="no action for state 8 at stage 0"):
+        dm.evaluate(result.policy, exact, **goal, start=8)
+    with pytest.raises(dm.InputError, match="give final as a mapping"):
+        dm.learn(simulator, **goal, rtol=0.1)

@@ -33,6 +33,7 @@ def evaluate(
     value_range: tuple[float, float] | None = None,
     longest_run: int | None = None,
     start: Any = None,
+    side_cost_ranges: dict[str, tuple[float, float]] | None = None,
     seed: int | None = None,
     workers: int = 1,
     executor: Executor | None = None,

@@ -1,6 +1,6 @@
 """What a chooser is, and the two simplest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from dualmdp.certificates.bound import Certify
 from dualmdp.certificates.constrained import LimitedUse
-from dualmdp.core.arrays import Floats, Sparse
+from dualmdp.core.arrays import Floats
+from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Solution
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
 
@@ -51,10 +52,10 @@ class Optimal:
 
 @dataclass(frozen=True)
 class Given:
-    """The user's own policy. `matrix` gives it for the states that are known so far."""
+    """The user's own policy."""
 
-    matrix: Callable[[], Sparse]
+    policy: GivenPolicy
 
     def choose(self, estimates: Sequence[Estimate], guess: Floats, certify: Certify) -> Choice:
-        estimate = estimates[0].of_policy(self.matrix(), Selection.NONE)
-        return Choice(estimate, estimate.solution())
+        estimate = estimates[0].of_policy(self.policy.matrix(), Selection.NONE)
+        return Choice(estimate, self.policy.reported(estimate.solution()))

@@ -68,7 +68,8 @@ _POLICY = (
 
 @_command(
     o.option("policy", str, _POLICY, default=...),
-    o.PROBLEM_OR_LOG + o.CRITERION + o.SAMPLING + o.SINGLE_RUN + o.READING_LOGS + o.OUTPUT,
+    o.PROBLEM_OR_LOG + o.CRITERION + o.SAMPLING + o.SIDE_COST_RANGE,
+    o.SINGLE_RUN + o.READING_LOGS + o.OUTPUT,
 )
 def evaluate(**given: Any) -> None:
     """Find what a policy of your own is worth, and how far from optimal it can be."""

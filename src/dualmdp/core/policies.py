@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy.sparse import vstack
 
-from dualmdp.core.arrays import Sparse, offsets, sparse
+from dualmdp.core.arrays import Sparse, offsets, owners, sparse
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import ask, is_label, probabilities_of
 from dualmdp.core.policy_forms import stages_to_ask
+from dualmdp.core.solution import Solution
 from dualmdp.core.space import Space
 from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.views import Policy
@@ -22,6 +23,9 @@ class GivenPolicy:
     Each state is asked about once, when it becomes known. An `optional` state is not asked about,
     and takes its first action. Under a horizon of `stages`, the policy may instead be one of
     ``(t, state)``, and `matrix` is staged as `MDP.stages` describes.
+
+    A result's staged policy has gaps where its run could not be. The first action fills those, and
+    `reported` checks that they are indeed never met.
     """
 
     def __init__(
@@ -34,6 +38,7 @@ class GivenPolicy:
         self._policy, self._space, self._optional = policy, space, set(optional)
         self._stages = stages
         self._asked = stages_to_ask(policy, space.states, stages)
+        self._gaps: list[tuple[slice, int]] = []  # Stages, and a state.
         # The answers so far, in the pairs of one stage: for each state, a row per stage asked.
         self._answers = self._matrix = self._ask(range(0))
         self.failed = False
@@ -51,6 +56,21 @@ class GivenPolicy:
             self._matrix = self._answers if self._stages is None else self._staged(self._stages)
         return self._matrix
 
+    def reported(self, solution: Solution) -> Solution:
+        """The solution for `matrix`, without what was filled in."""
+        if not self._gaps:
+            return solution
+        space = self._space
+        gaps = np.zeros((len(self._asked) + 1, len(space.states)), bool)
+        for stages, index in self._gaps:
+            gaps[stages, index] = True
+        states = owners(space.first_pair)
+        pairs = gaps[:-1, states].ravel()
+        if len(met := np.flatnonzero(pairs & (solution.occupancy() > 0))):
+            stage, pair = divmod(int(met[0]), space.pairs)
+            raise _no_action(space.states[states[pair]], stage)
+        return solution.without(gaps.ravel(), pairs)
+
     def _ask(self, states: range) -> Sparse:
         sizes: list[int] = []
         pairs: list[int] = []
@@ -58,7 +78,7 @@ class GivenPolicy:
         lasting: list[int] = []
         for index in states:
             for stage, count in self._stretches(index):
-                taken = self._choices(index, stage)
+                taken = self._choices(index, stage, count)
                 sizes.append(len(taken))
                 pairs += [self._pair(index, action, stage) for action in taken]
                 chances += taken.values()
@@ -79,9 +99,13 @@ class GivenPolicy:
             if each.start < stages
         )
 
-    def _choices(self, index: int, stage: int | None) -> dict[Hashable, float]:
+    def _choices(self, index: int, stage: int | None, count: int) -> dict[Hashable, float]:
         state, own = self._space.states[index], self._space.pairs_of(index)
         if own and state in self._optional:
+            return {self._space.action_of(own[0]): 1.0}
+        if own and isinstance(self._policy, StagedPolicy) and (stage, state) not in self._policy:
+            assert stage is not None
+            self._gaps.append((slice(stage, stage + count), index))
             return {self._space.action_of(own[0]): 1.0}
         return choices(self._policy, state, stage) if own else {}
 
@@ -156,7 +180,11 @@ def _answer(policy: Any, state: Hashable, stage: int | None) -> Any:
             return policy.by_stage[stage][state]
         return policy.probabilities(key) if isinstance(policy, Policy) else policy[key]
     except KeyError:
-        raise InputError(f"the policy has no action for state {show(state)}{_at(stage)}") from None
+        raise _no_action(state, stage) from None
+
+
+def _no_action(state: Hashable, stage: int | None) -> InputError:
+    return InputError(f"the policy has no action for state {show(state)}{_at(stage)}")
 
 
 def _at(stage: int | None) -> str:

@@ -63,7 +63,7 @@ def compose(
     goal, space = options.goal, evidence.counts.space
     chooser: Chooser = WithinLimits(best) if goal.limits else best
     if given:
-        chooser = Given(given.matrix)
+        chooser = Given(given)
     rule = AllocationRule(
         doubling=noise.stratified,
         coupled=noise.shared and options.guarantee != "rigorous",

@@ -167,7 +167,9 @@ def options_for(kind: Kind, problem: Statement, arguments: Mapping[str, Any]) ->
     if kind == Kind.MODEL:
         return options
     _check_together(options)
-    certified = options.composed and (goal.reward_range or goal.limits) and not missing_promise(goal)
+    certified = (
+        options.composed and (goal.reward_range or goal.limits) and not missing_promise(goal)
+    )
     # A log is the same every time, and so should its result be.
     drawn = 0 if kind == Kind.LOG else secrets.randbits(48)
     guarantee = options.guarantee if certified else None
@@ -215,8 +217,8 @@ def _check_together(options: Options) -> None:
         )
     if options.side_cost_ranges and not (goal.limits or goal.duration_range):
         raise InputError(
-            "side_cost_ranges serves only constraints, and there are none; give constraints too, "
-            "or leave it out"
+            "side_cost_ranges serves only constraints and a duration, and there are none; give "
+            "constraints too, or leave it out"
         )
     if not options.composed and (goal.discounts_by_duration or not goal.objective.discounted):
         raise InputError(

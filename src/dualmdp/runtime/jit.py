@@ -54,3 +54,10 @@ def _cached(compiler: Any, function: Callable[..., Any], *signature: Any, **opti
         return compiler(*signature, cache=True, error_model="numpy", **options)(function)
     except RuntimeError:  # Numba found no writable folder for its cache.
         return compiler(*signature, error_model="numpy", **options)(function)
+
+
+def subroutine(function: Function) -> Function:
+    """As `inlined`, but compiled only once, which saves seconds if it has many callers."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"contract"}}
+    compiler = numba.njit(forceinline=True, error_model="numpy", **_BARE, **options)
+    return cast(Function, compiler(function))
