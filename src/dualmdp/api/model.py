@@ -15,7 +15,7 @@ from dualmdp.core.errors import InputError
 from dualmdp.core.goal import Goal, signed_range
 from dualmdp.core.known_model import TransitionRows, tabulate
 from dualmdp.core.labels import terminal_worths
-from dualmdp.core.objective import Objective
+from dualmdp.core.objective import Objective, ending_run
 from dualmdp.core.space import Space
 from dualmdp.driver.side_names import header_of, spellings
 from dualmdp.driver.terminal_rewards import left_out_notes, refuse_if_policy_changes
@@ -209,6 +209,8 @@ class Model:
 
     def goal(self, objective: Objective) -> Goal:
         """For the verbs. Refuses terminal rewards that would change the policy."""
+        if objective.average and self.known.mdp.ends:
+            raise ending_run("the model has terminal states, or outcomes that end the run")
         goal = Goal(
             objective,
             self.start,

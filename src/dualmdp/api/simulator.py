@@ -172,6 +172,7 @@ class Simulator:
         space = self.state_rules.space(goal.start)
         source = self._make_source(space, noise(space.pairs), self.minimize)
         source.watch(counted_costs(goal), goal.duration)
+        source.averaged = goal.objective.average
         if not goal.discovering:
             source.with_worth = [space.state_index[state] for state in self.state_rules.worths]
         return source

@@ -6,6 +6,7 @@ from dualmdp.core.durations import stray_duration
 from dualmdp.core.errors import UnsoundError
 from dualmdp.core.goal import Goal
 from dualmdp.core.mdp import END
+from dualmdp.core.objective import ending_run
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Transitions
 from dualmdp.driver.options import Kind, Options
@@ -31,7 +32,11 @@ def check_promises(block: Transitions, options: Options, space: Space) -> None:
     if duration := stray_duration(goal, block):
         raise broken(duration[0], f"{origin} {duration[1]}")
     if not goal.can_end and block.next_state.min(initial=0) == END:
-        raise broken(int(block.next_state.argmin()), f"{origin} done=True; leave out can_end=False")
+        what = f"{origin} done=True; leave out can_end=False"
+        if goal.objective.average:  # A source stops short of such an outcome, so this is a log.
+            cause = ending_run(f"{origin} done=True")
+            what = f"{cause}. If episodes were only cut off, call that column 'truncated'"
+        raise broken(int(block.next_state.argmin()), what)
     if options.guarantee == "rigorous" and (stray := _stray(block, 0, goal)):
         what = goal.describe_stray(stray[1], origin)
         raise broken(stray[0], f"{what}; a rigorous certificate rests on that range, so widen it")

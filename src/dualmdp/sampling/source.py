@@ -12,6 +12,8 @@ from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.checks import LARGEST_REWARD
 from dualmdp.core.durations import VALID
 from dualmdp.core.errors import InputError, SimulatorError, UnsoundError, show
+from dualmdp.core.mdp import END
+from dualmdp.core.objective import ending_run
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests, Transitions
 from dualmdp.sampling.bits import Noise
@@ -77,6 +79,8 @@ class Source(ABC):
         self.limited: tuple[str, ...] = ()
         """The side costs that have limits, and the duration, as given to `watch`."""
         self.duration: str | None = None
+        self.averaged = False
+        """Under the average, an outcome that ends the run is refused before it is counted."""
         self.names_seen: set[str] = set()
         """The side costs that the step has named, among those that the run reads."""
         self._too_many_names = False
@@ -165,7 +169,11 @@ class Source(ABC):
         while True:
             try:
                 next_state, reward, side = self._decode(answers.returned, count)
-                break
+                if not (self.averaged and (next_state == END).any()):
+                    break
+                count = int((next_state == END).argmax())
+                cause = f"for {self.space.describe(requests.pair[count])}, step returned done=True"
+                failure = UnsoundError(str(ending_run(cause)))
             except BadAnswer as bad:
                 count = bad.position
                 where = self.space.describe(requests.pair[count])
