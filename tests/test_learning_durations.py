@@ -171,3 +171,17 @@ def test_a_run_that_ends_has_no_average():
     with pytest.raises(dm.InputError, match="a run that can end has no long-run average"):
         learner.observe(0, 0, 0, 3.0, True, {"hours": 1.0})
     assert learner.result().calls == 0
+
+
+@pytest.mark.parametrize("slope", [2, -2])
+def test_a_logs_reward_and_duration_err_together(slope):
+    """The reward less 2 an hour is 0 in every row, or varies twice as much as the reward."""
+    hours = np.random.default_rng(0).uniform(1, 3, 2000)
+    reward = 4 + slope * (hours - 2)
+    rows = history(2000).assign(action=0, hours=hours, reward=reward)
+    promises = {"reward_range": (2, 6), "side_cost_ranges": {"hours": (1, 3)}}
+    found = dm.learn(dm.read_log(rows, duration="hours"), average=True, **promises)
+    low, high = found.certificate.value_interval
+    error = np.std(reward - 2 * hours) / hours.mean() / np.sqrt(len(hours))
+    assert found.start_value == pytest.approx(reward.sum() / hours.sum())
+    assert 2 * error <= high - low <= 10 * error + 0.05
