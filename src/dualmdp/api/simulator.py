@@ -49,7 +49,8 @@ class Simulator:
     duration : str, optional
         The side cost that says how long the step takes, which every outcome must give. The reward
         is paid at the step's start, and what follows is discounted by ``discount ** duration``.
-        An average is per unit of this time. A certificate needs its range in `side_cost_ranges`.
+        An average is per unit of this time, and its certificate needs the duration's range in
+        `side_cost_ranges`.
     value_range : (float, float), optional
         The least and the most that any state can be worth, under any policy.
     longest_run : int, optional
