@@ -1,6 +1,8 @@
 """Direct solution of ``(I − αP)x = b`` when P keeps near its diagonal, as any small P does.
 
-The matrix is diagonally dominant, so elimination is stable without pivoting.
+The matrix is diagonally dominant, so elimination is stable without pivoting. At α = 1 a pivot is
+the chance of leaving a state, which may be far below the rounding of 1. It is then added up from
+its parts, with no subtraction (Grassmann, Taksar and Heyman).
 """
 
 import numpy as np
@@ -9,14 +11,23 @@ from dualmdp.core.arrays import Floats
 from dualmdp.planning.bellman import ChainRows, RowArrays
 from dualmdp.runtime.jit import kernel, vector_kernel
 
+_LEAST_LEAK = 1e-200
+"""At α = 1, every step ends the run with at least this chance, so that no pivot underflows."""
+
 
 class Factors:
-    """The LU factors of ``I − αP``. Entry (i, j) is stored at ``[i, j − i + below]``."""
+    """The LU factors of ``I − αP``. Entry (i, j) is stored at ``[i, j − i + below]``.
 
-    def __init__(self, rows: ChainRows, discount: float, below: int, above: int) -> None:
+    `leak` is what each row lacks of 1, and is needed only at α = 1.
+    """
+
+    def __init__(
+        self, rows: ChainRows, discount: float, below: int, above: int, leak: Floats | None = None
+    ) -> None:
         self._below = below
         self._band = np.zeros((len(rows.begin), below + above + 1))
-        _factor(rows[:], discount, below, self._band)
+        leaving = np.zeros(0) if leak is None else leak + _LEAST_LEAK
+        _factor(rows[:], discount, below, self._band, leaving)
 
     def solve(self, right: Floats, transposed: bool) -> Floats:
         solution = np.array(right, order="C")
@@ -39,7 +50,7 @@ def extent(rows: RowArrays) -> tuple[int, int, int]:
 
 
 @vector_kernel
-def _factor(rows: RowArrays, discount: float, below: int, band: Floats) -> None:
+def _factor(rows: RowArrays, discount: float, below: int, band: Floats, leak: Floats) -> None:
     begin, end, columns, entries, _ = rows
     size, width = band.shape
     for row in range(size):
@@ -54,6 +65,13 @@ def _factor(rows: RowArrays, discount: float, below: int, band: Floats) -> None:
                 source, target = band[pivot, below + 1 :], band[row, offset + 1 :]
                 for i in range(min(width - below, size - pivot) - 1):
                     target[i] -= factor * source[i]
+                if len(leak):
+                    leak[row] -= factor * leak[pivot]
+        if len(leak):
+            leaving = leak[row]
+            for offset in range(below + 1, width):
+                leaving -= band[row, offset]
+            band[row, below] = leaving
 
 
 @vector_kernel

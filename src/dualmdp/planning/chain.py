@@ -7,7 +7,7 @@ from scipy.sparse import eye_array
 
 from dualmdp.core.arrays import Floats, Sparse, offsets, sparse
 from dualmdp.core.mdp import MDP
-from dualmdp.planning import banded
+from dualmdp.planning import banded, searches
 from dualmdp.planning.acyclic import Substitution
 from dualmdp.planning.bellman import ChainRows, follow, residuals
 from dualmdp.planning.krylov import Krylov
@@ -42,6 +42,9 @@ That is 2 kB a state and a little more. A band with equal sides costs too much t
 A one-sided band is quick to factor at any width, and only this bounds its memory.
 """
 
+_NEARLY_ONE = 1 - 2.0**-50
+"""Stands for a discount of 1 in the sparse factors, which rounding could otherwise make singular."""
+
 _CANCELLED = 1e-7
 """What is left of an entry after a correction, below which it may be the correction's own error."""
 
@@ -57,10 +60,12 @@ class Chain:
     ----------
     ends : bool
         Some rows may sum to less than 1.
+    leak : (states,) array, optional
+        What each row lacks of 1, where the caller knows that better than the row's sum tells.
     """
 
-    def __init__(self, rows: ChainRows, discount: float, ends: bool) -> None:
-        self._rows, self._discount, self._ends = rows, discount, ends
+    def __init__(self, rows: ChainRows, discount: float, ends: bool, leak: Floats | None = None) -> None:
+        self._rows, self._discount, self._ends, self._leak = rows, discount, ends, leak
         self._size = len(rows.begin)
         self._slow = self._size <= TINY
         self._krylov: dict[bool, Krylov] = {}
@@ -106,6 +111,11 @@ class Chain:
 
     def visits(self, start: Floats, accuracy: float = 1e-12) -> Floats:
         return np.maximum(self.solve(start, transposed=True, accuracy=accuracy), 0.0)
+
+    def solve_directly(self, right: Floats) -> Floats | None:
+        """Solve by elimination, which is accurate on each state's scale, if that is cheap."""
+        direct = self._direct_solver(1)
+        return None if direct is None else direct.solve(right, False)
 
     def solve_within(self, right: Floats, allowed: float, transposed: bool = False) -> Floats:
         """Solve for a vector, leaving a residual of at most `allowed`."""
@@ -220,8 +230,15 @@ class Chain:
             if below + above > _WIDEST_BAND + _BAND_PER_ENTRY * entries / self._size:
                 self._band_cost = np.inf
             if self._band_cost <= min(solves, _MOST_BAND_COST):
-                self._direct = banded.Factors(self._rows, self._discount, below, above)
+                self._direct = banded.Factors(self._rows, self._discount, below, above, self._leaks())
         return self._direct
+
+    def _leaks(self) -> Floats | None:
+        if self._discount < 1 or self._leak is not None:
+            return self._leak
+        leak = np.empty(self._size)
+        searches.leaks(self._rows.begin, self._rows.end, self._rows.entries, leak)
+        return leak
 
     def _matrix(self) -> Sparse:
         begin, end, columns, entries, _ = self._rows
@@ -233,7 +250,8 @@ class Chain:
         """The last resort: it cannot stall, but on a well-connected graph it fills in."""
         from scipy.sparse.linalg import splu
 
-        system = eye_array(self._size) - self._discount * self._matrix()
+        discount = self._discount if self._discount < 1 else _NEARLY_ONE
+        system = eye_array(self._size) - discount * self._matrix()
         return splu(system.tocsc(), diag_pivot_thresh=0.0)  # Pivoting would mix the scales.
 
 

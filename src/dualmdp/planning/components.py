@@ -66,7 +66,8 @@ class Graph:
         self._edges = mdp.first_pair, *self.matrix[:2]
         self.leak = np.zeros(mdp.pairs) if leak is None else leak
         if leak is None and mdp.ends:
-            searches.leaks(self.matrix, self.leak)
+            starts, _, entries = self.matrix
+            searches.leaks(starts[:-1], starts[1:], entries, self.leak)
 
     def strong_components(self, allowed: Bools | None = None) -> tuple[Ints, int]:
         """Each state's strongly connected component, and their number. No move raises the label."""
@@ -101,6 +102,10 @@ class Graph:
         """The states with a path of `allowed` pairs to `target` or, with `end`, to a leak."""
         live = self._live(allowed)
         return self._distances(target, live, live & (self.leak > 0) & end)[0] >= 0
+
+    def nearest_first(self, target: Bools, *, end: bool = False) -> Ints:
+        """The states of `can_reach`, in the order of their fewest steps."""
+        return self._distances(target, self._live(None), (self.leak > 0) & end)[1]
 
     def route(self, target: Bools, allowed: Bools | None = None, *, end: bool = False) -> Route:
         """As `can_reach`, with a policy that has a chance of coming nearer at every step."""

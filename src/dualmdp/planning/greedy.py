@@ -103,6 +103,14 @@ class Greedy:
         self._drift += self._discount * (max(rise, 0.0) if self._mdp.ends else rise)
         self._drift += 2.0**-50 * (abs(self._drift) + self.largest)
 
+    def relax_forward(self, passes: int) -> None:
+        """Gauss-Seidel passes from the first state to the last, where values spread that way."""
+        mdp, value = self._mdp, self.value.copy()
+        order = np.arange(mdp.states, dtype=np.uint32)
+        for _ in range(passes):
+            bellman.relax(mdp.first_pair, self._matrix, mdp.reward, self._discount, value, order)
+        self.move(value - self.value)
+
     def relax(self, passes: int, *, afresh: bool) -> None:
         """Gauss-Seidel passes, to and fro, from the value or, `afresh`, from a lower bound."""
         mdp, discount = self._mdp, self._discount

@@ -19,17 +19,16 @@ _ROUNDING = 2.0**-46
 
 
 @kernel
-def leaks(matrix: Unpacked, leak: Floats) -> None:
+def leaks(begin: Ints, end: Ints, entries: Floats, leak: Floats) -> None:
     """What each row lacks of 1, by a compensated sum, or 0 if that may be rounding."""
-    starts, _, entries = matrix
-    for pair in range(len(leak)):
+    for row in range(len(leak)):
         left, lost = 1.0, 0.0
-        for place in range(starts[pair], starts[pair + 1]):
+        for place in range(begin[row], end[row]):
             after = left - entries[place]
             lost += (left - after) - entries[place]
             left = after
         left += lost
-        leak[pair] = left if left > _ROUNDING + (starts[pair + 1] - starts[pair]) * 2.0**-53 else 0
+        leak[row] = left if left > _ROUNDING + (end[row] - begin[row]) * 2.0**-53 else 0.0
 
 
 @kernel

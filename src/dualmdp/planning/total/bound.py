@@ -1,4 +1,9 @@
-"""The optimum of a model in which every endless run loses, with a checked bound in each state."""
+"""The optimum of a model in which every endless run loses, with a checked bound in each state.
+
+Take a value V and a policy that ends. Let d be each pair's advantage ``r + PV − V`` plus its
+rounding, taken absolutely for the policy's own pairs. If ``E ≥ d + PE`` for every pair, then V + E
+is above the optimal value and V − E below the policy's, so regret is within 2E.
+"""
 
 import numpy as np
 
@@ -9,71 +14,110 @@ from dualmdp.planning.total.iteration import Iteration
 from dualmdp.planning.total.quotient import Quotient
 from dualmdp.planning.values import Optimum
 
-_FIRST_RESIDUAL = 1e-12
-"""The relative residual of the first solve. It meets the default on runs of about 10,000 steps."""
+_FIRST_RESIDUAL = 1e-11
+"""The relative residual of the first solve. It meets the default on runs of about 1,000 steps."""
 
 _SOLVES, _CHECKS = 3, 3
 """The most solves that are added up to a value, and the most attempts at each one's bound."""
+
+_USELESS = 1e-2
+"""The search for a bound stops once it is this fraction of the largest value."""
+
+NEGLIGIBLE = UNDERFLOW / RELATIVE_TOLERANCE**2
+"""An error that is allowed on any scale: what underflow may leave in a run of 1e14 steps."""
 
 
 def solve(model: Quotient, tolerance: float | None, guess: Floats | None) -> Optimum:
     """Solve, and while the bound is too wide, solve for the error that is left.
 
-    For any V, the model that pays each pair's advantage ``r + PV − V`` has the optimal value
-    ``V* − V``. Its rounding is on that smaller scale, so runs of 1e12 steps still get a bound.
+    The model that pays each pair's advantage over V has the optimal value ``V* − V``. Its rounding
+    is on that smaller scale, so runs of 1e12 steps still get a bound.
     """
     mdp = model.mdp
-    reward, choice = mdp.reward, model.route.choice
-    value, slack, scale = np.zeros(mdp.states), np.zeros(mdp.pairs), np.zeros(mdp.states)
+    if not mdp.states:
+        return Optimum(np.zeros(0), np.zeros(0, np.int64), 0, np.zeros(0), 0.0)
+    part = _first_solve(model, tolerance, guess)
+    value, advantage, slack = np.zeros(mdp.states), mdp.reward, np.zeros(mdp.pairs)
+    scale, best = part.residuals()[1], None
     for number in range(_SOLVES):
-        part = Iteration(model, reward, choice)
-        if guess is not None and number == 0:
-            part.start_from(guess)
-        part.settle(0.0 if tolerance == 0 else _FIRST_RESIDUAL, slack[choice])
+        if number:
+            part = Iteration(model, advantage, part.choice)
+            part.settle(_FIRST_RESIDUAL, slack[part.choice], _USELESS * scale.max())
         value, choice = value + part.value, part.choice
-        reward, rounding = model.advantages(reward, part.value)
+        advantage, rounding = model.advantages(advantage, part.value)
         slack += rounding
-        residual, magnitude = part.residuals()
-        ratio = (np.abs(residual) / (magnitude + UNDERFLOW / _FIRST_RESIDUAL)).max()
-        margin = np.clip(ratio, part.rounding, _FIRST_RESIDUAL) * magnitude + slack[choice]
-        errors, bound = _errors(model, reward, slack, choice, margin)
-        errors += 2.0**-52 * np.abs(value)
+        paid = advantage + slack
+        paid[choice] = np.abs(advantage[choice]) + slack[choice]
 
-        # The scale is worked out only as far as is needed. Pairs that set the bound count too.
-        scale = np.maximum(np.abs(value), magnitude if number == 0 else scale)
-        for each in part, bound:
-            if not tolerance and (errors > RELATIVE_TOLERANCE * scale + UNDERFLOW).any():
-                sizes = np.abs(mdp.reward[each.choice])
-                scale = np.maximum(scale, each.chain.solve(sizes, accuracy=1e-14))
-        allowed = tolerance or np.maximum(
-            RELATIVE_TOLERANCE * scale, UNDERFLOW / RELATIVE_TOLERANCE
-        )
-        if (errors <= allowed).all():
+        allowed = tolerance or RELATIVE_TOLERANCE * scale + NEGLIGIBLE
+        errors = _from_costs(model, paid, value)
+        if errors is None or (errors > allowed).any():
+            errors, bound = _from_visits(model, paid, part, _USELESS * scale.max())
+            # The scale is worked out only as far as is needed. Pairs that set the bound count too.
+            for each in part, bound:
+                if not tolerance and (errors > allowed)[errors < np.inf].any():
+                    scale = np.maximum(scale, each.chain.solve(np.abs(mdp.reward[each.choice])))
+                    allowed = RELATIVE_TOLERANCE * scale + NEGLIGIBLE
+        found = Optimum(value, choice, mdp.pairs, errors + 2.0**-52 * np.abs(value), allowed)
+        if (found.errors <= allowed).all():
+            return found
+        if best is None or found.error < best.error:
+            best = found
+        elif number:
             break
-    return Optimum(value, choice, mdp.pairs, errors, allowed)
+    assert best is not None
+    return best
 
 
-def _errors(
-    model: Quotient, advantage: Floats, slack: Floats, choice: Ints, margin: Floats
+def _first_solve(model: Quotient, tolerance: float | None, guess: Floats | None) -> Iteration:
+    mdp = model.mdp
+    estimate, choice = model.first_estimate()
+    part = Iteration(model, mdp.reward, choice)
+    # Gains are approached from below, where the policy that arrives soonest is the greedy one.
+    part.start_from(np.minimum(estimate, 0.0) if guess is None else guess, rough=guess is None)
+    # A residual of this share of each step's reward adds up to that share of the scale.
+    share = RELATIVE_TOLERANCE
+    if tolerance is not None:
+        share = min(tolerance / (np.abs(part.value).max() + tolerance + UNDERFLOW), _USELESS)
+    margin = share / 8 * np.minimum.reduceat(np.abs(mdp.reward), mdp.first_pair[:-1])
+    part.settle(0.0 if tolerance == 0 else _FIRST_RESIDUAL, margin)
+    return part
+
+
+def _from_costs(model: Quotient, paid: Floats, value: Floats) -> Floats | None:
+    """Where every step costs, ``E = κ|V|`` needs no solve.
+
+    With V ≤ 0, ``E − PE = κ(advantage − r)``, which is at least d if ``d/|r| ≤ κ/(1 + κ)`` for every pair.
+    """
+    reward = model.mdp.reward
+    if reward.max() >= 0 or value.max() > 0:
+        return None
+    ratio = max(-float((paid / reward).min()), 0.0)
+    return 2 * ratio / (1 - 2 * ratio) * np.abs(value) if ratio < _USELESS else None
+
+
+def _from_visits(
+    model: Quotient, paid: Floats, solved: Iteration, ceiling: float
 ) -> tuple[Floats, Iteration]:
-    """Bound the regret of a policy that ends, and the error of a value V with these advantages.
+    """Find E as the optimal value of the model that pays d and a margin, and check it.
 
-    Let d be each pair's advantage plus its `slack` for rounding, taken absolutely for the policy's
-    own pairs. If ``E ≥ d + PE`` for every pair, then V + E is above the optimal value and V − E
-    below the policy's, so regret is within 2E. E is found as the optimal value of the model that
-    pays d and a `margin`, solved to within that margin, and the inequality is then checked.
-    A state that can reach one at which it fails has no bound.
+    That model is solved to within the margin. A state that can reach one at which the check fails
+    has no bound.
     """
     mdp = model.mdp
-    paid = advantage + slack
-    paid[choice] = np.abs(advantage[choice]) + slack[choice]
+    residual, magnitude = solved.residuals()
+    ratio = (np.abs(residual) / (magnitude + UNDERFLOW / _FIRST_RESIDUAL)).max()
+    margin = np.clip(ratio, solved.rounding, _FIRST_RESIDUAL) * magnitude
+    margin += paid[solved.choice] + 2 * UNDERFLOW
     for _ in range(_CHECKS):
-        bound = Iteration(model, paid + margin[mdp.pair_state], choice)
-        bound.settle(0.0, margin / 2)
+        bound = Iteration(model, paid + margin[mdp.pair_state], solved.choice)
+        bound.settle(0.0, margin / 2, ceiling + NEGLIGIBLE)
         excess, rounding = model.advantages(paid, bound.value)
-        holds = excess + rounding <= UNDERFLOW
-        if holds.all():
-            return 2 * np.maximum(bound.value, 0.0), bound
+        fails = ~(excess + rounding < 0)
+        if not fails.any():
+            return 2 * np.abs(bound.value), bound
+        if not bound.value.max() <= ceiling + NEGLIGIBLE:
+            break
         margin = margin + 32 * bound.rounding * bound.residuals()[1]
-    failed = by_group(np.add, 1.0 - holds, mdp.first_pair) > 0
+    failed = by_group(np.add, fails.astype(float), mdp.first_pair) > 0
     return np.where(model.graph.can_reach(failed), np.inf, 2 * np.abs(bound.value)), bound

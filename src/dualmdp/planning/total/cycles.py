@@ -36,12 +36,12 @@ class EndlessGain(StateError):
         self.pairs = pairs
 
 
-def refuse_gains(graph: Graph, free: Components) -> None:
-    """Raise `EndlessGain` unless every cycle loses, or lies in the zero-reward components `free`."""
+def refuse_gains(graph: Graph, goes_on: Bools, free: Components) -> None:
+    """Raise `EndlessGain` unless each cycle of the pairs `goes_on` loses, or lies within `free`."""
     reward, owner = graph.mdp.reward, graph.mdp.pair_state
-    if not ((reward > 0) & (graph.leak == 0)).any():
+    if not ((reward > 0) & goes_on).any():
         return
-    whole = graph.end_components()
+    whole = graph.end_components(goes_on)
 
     def around(states: Ints) -> Bools:
         return whole.inside & np.isin(whole.label, whole.label[states])[owner]
@@ -70,7 +70,7 @@ def _cycles_without_loss(graph: Graph, pairs: Bools, free: Components) -> tuple[
     """
     states = np.zeros(graph.mdp.states, np.bool_)
     states[graph.mdp.pair_state[pairs]] = True
-    model = Quotient(graph, pairs, free.label, resting=states)
+    model = Quotient(graph, np.flatnonzero(states), pairs, free.label, resting=states)
     mdp = model.mdp
     stopping = Iteration(model, mdp.reward, mdp.first_pair[:-1])
 
@@ -82,10 +82,10 @@ def _cycles_without_loss(graph: Graph, pairs: Bools, free: Components) -> tuple[
         return advantage >= -_CANCELS * stopping.residuals()[1][mdp.pair_state]
 
     for _ in range(mdp.states + 100):
-        before = stopping.choice.copy()
-        if stopping.improve(_CANCELS).any() and len(found := states_on_cycles(not_losing())):
+        changed, closed = stopping.improve(_CANCELS)
+        if closed and len(found := states_on_cycles(not_losing())):
             return found, True
-        if (before == stopping.choice).all():
+        if not changed:
             break
-        stopping.evaluate(0.0)
+        stopping.evaluate()
     return states_on_cycles(not_losing()), False
