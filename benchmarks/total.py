@@ -41,7 +41,9 @@ def storm_model(state, action, P, costs, goal):
     size, entries = P.shape[1], P.tocoo()
     builder = SparseMatrixBuilder[float](*P.shape, P.nnz, True, True, size)
     first_pairs = np.searchsorted(state, np.arange(size)).tolist()
-    builder.add_next_values(*(part.tolist() for part in (*entries.coords, entries.data)), first_pairs)
+    builder.add_next_values(
+        *(part.tolist() for part in (*entries.coords, entries.data)), first_pairs
+    )
     labels = stormpy.models.StateLabeling(size)
     for label, where in ("init", 0), ("goal", goal):
         labels.add_label(label)

@@ -43,7 +43,7 @@ A one-sided band is quick to factor at any width, and only this bounds its memor
 """
 
 _NEARLY_ONE = 1 - 2.0**-50
-"""Stands for a discount of 1 in the sparse factors, which rounding could otherwise make singular."""
+"""Stands for a discount of 1 in the sparse factors, which rounding could make singular."""
 
 _CANCELLED = 1e-7
 """What is left of an entry after a correction, below which it may be the correction's own error."""
@@ -62,10 +62,21 @@ class Chain:
         Some rows may sum to less than 1.
     leak : (states,) array, optional
         What each row lacks of 1, where the caller knows that better than the row's sum tells.
+    centred : bool
+        `solve_within` may leave any constant in the residual, which is far quicker near α = 1.
     """
 
-    def __init__(self, rows: ChainRows, discount: float, ends: bool, leak: Floats | None = None) -> None:
+    def __init__(
+        self,
+        rows: ChainRows,
+        discount: float,
+        ends: bool,
+        *,
+        leak: Floats | None = None,
+        centred: bool = False,
+    ) -> None:
         self._rows, self._discount, self._ends, self._leak = rows, discount, ends, leak
+        self._centred = centred
         self._size = len(rows.begin)
         self._slow = self._size <= TINY
         self._krylov: dict[bool, Krylov] = {}
@@ -164,7 +175,7 @@ class Chain:
             middle = 0.0 if self._ends else (low + high) / 2
             size = max(high - middle, middle - low)
             if discount * size <= allowed:
-                if middle:
+                if middle and not self._centred:
                     result += discount / (1 - discount) * middle
                 return result
             sizes.append(size)
@@ -199,7 +210,9 @@ class Chain:
         if not self._factors:
             if transposed not in self._krylov:
                 rows = self._oriented(transposed)
-                self._krylov[transposed] = Krylov(rows, self._discount, transposed)
+                self._krylov[transposed] = Krylov(
+                    rows, self._discount, transposed, centred=self._centred
+                )
             solution = self._krylov[transposed].solve(right, allowed)
             if solution is not None:
                 return solution
@@ -230,7 +243,9 @@ class Chain:
             if below + above > _WIDEST_BAND + _BAND_PER_ENTRY * entries / self._size:
                 self._band_cost = np.inf
             if self._band_cost <= min(solves, _MOST_BAND_COST):
-                self._direct = banded.Factors(self._rows, self._discount, below, above, self._leaks())
+                self._direct = banded.Factors(
+                    self._rows, self._discount, below, above, self._leaks()
+                )
         return self._direct
 
     def _leaks(self) -> Floats | None:

@@ -69,6 +69,16 @@ class Graph:
             starts, _, entries = self.matrix
             searches.leaks(starts[:-1], starts[1:], entries, self.leak)
 
+    def owners(self, pairs: Bools | Ints) -> Bools:
+        """Marks the states of some pairs, which are marked or listed."""
+        states = np.zeros(self.mdp.states, np.bool_)
+        states[self.mdp.pair_state[pairs]] = True
+        return states
+
+    def may_enter(self, states: Bools) -> Bools:
+        """The pairs that can lead to one of `states`."""
+        return np.asarray(self.mdp.transitions @ states.astype(float) > 0)
+
     def strong_components(self, allowed: Bools | None = None) -> tuple[Ints, int]:
         """Each state's strongly connected component, and their number. No move raises the label."""
         label = np.full(self.mdp.states, -1, np.int32)

@@ -31,20 +31,28 @@ _MOST_SHRINKAGE, _ROUNDING = 1e-13, 2.0**-46
 """What 53 bits allow: one run's factor on the residual, and a residual relative to the solution."""
 
 _SOLUTION, _RESIDUAL, _SHADOW, _DIRECTION, _IMAGE, _SECOND, _WORK, _PIVOTS, _EXCESS = range(9)
+_CONSTANT = 9  # Only a centred solver has this row: a constant residual, preconditioned, of norm 1.
 
 _Triangles = tuple[Ints, Ints, Floats]
 """Where each row of L and of U begins and ends, and their columns and entries."""
 
 
 class Krylov:
-    """A solver for one matrix, whose rows may be replaced in place before a call of `factor`."""
+    """A solver for one matrix, whose rows may be replaced in place before a call of `factor`.
 
-    def __init__(self, rows: ChainRows, discount: float, transposed: bool) -> None:
+    A `centred` one may leave any constant in the residual. Projecting that out removes the slowest
+    mode of a chain that never ends.
+    """
+
+    def __init__(
+        self, rows: ChainRows, discount: float, transposed: bool, *, centred: bool = False
+    ) -> None:
         size = len(rows.begin)
         self._rows, self._discount = rows[:], discount
         bounds = np.empty((4, size), np.uint32)
         self._triangles = bounds, np.empty_like(rows.columns), np.zeros_like(rows.entries)
-        self._work = np.empty((9, size))
+        self._centred = centred
+        self._work = np.empty((_CONSTANT + centred, size))
         # A shadow residual without structure, so that no symmetry of the model causes a breakdown.
         self._work[_SHADOW] = np.random.default_rng(0).random(size) - 0.5
         self._relaxation = 0.0 if transposed else _RELAXATION
@@ -52,6 +60,10 @@ class Krylov:
 
     def factor(self) -> None:
         _split(self._rows, self._discount, self._relaxation, self._triangles, self._work)
+        if self._centred:
+            constant = self._work[_CONSTANT]
+            _triangular(self._triangles, 0, 1 / self._work[_PIVOTS], constant)
+            constant /= np.sqrt(_dot(constant, constant))
 
     def solve(self, right: Floats, allowed: float) -> Floats | None:
         """A solution whose residual is nowhere above `allowed`, or None if the method stalls."""
@@ -67,6 +79,8 @@ class Krylov:
                 left = np.empty(len(right))
                 follow(0, len(right), self._rows, self._discount, right, step, left)
                 left -= step
+                if self._centred:
+                    left -= (left.max() + left.min()) / 2
                 if (after := _largest(left)) < _PROGRESS * size:
                     solution, residual, size = step, left, after
                     continue
@@ -87,6 +101,7 @@ class Krylov:
         np.divide(residual, work[_PIVOTS], out=work[_WORK])
         work[_WORK] *= 1 / size
         _triangular(self._triangles, 0, work[_WORK], work[_RESIDUAL])
+        _project(work, work[_RESIDUAL])
         work[_SOLUTION], work[_DIRECTION] = 0.0, work[_RESIDUAL]
         goal = factor * _largest(work[_RESIDUAL])
         best, idle = np.inf, 0
@@ -192,6 +207,16 @@ def _apply(triangles: _Triangles, work: Floats, x: Floats, y: Floats) -> None:
     _triangular(triangles, np.int64(0), y, y)
     for i in range(len(x)):
         y[i] += back[i]
+    _project(work, y)
+
+
+@vector_kernel
+def _project(work: Floats, y: Floats) -> None:
+    if len(work) > _CONSTANT:
+        constant = work[_CONSTANT]
+        part = _dot(constant, y)
+        for i in range(len(y)):
+            y[i] -= part * constant[i]
 
 
 @vector_kernel

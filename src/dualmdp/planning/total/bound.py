@@ -87,7 +87,7 @@ def _first_solve(model: Quotient, tolerance: float | None, guess: Floats | None)
 def _from_costs(model: Quotient, paid: Floats, value: Floats) -> Floats | None:
     """Where every step costs, ``E = κ|V|`` needs no solve.
 
-    With V ≤ 0, ``E − PE = κ(advantage − r)``, which is at least d if ``d/|r| ≤ κ/(1 + κ)`` for every pair.
+    With V ≤ 0, ``E − PE = κ(advantage − r)``, which is at least d if ``d/|r| ≤ κ/(1 + κ)``.
     """
     reward = model.mdp.reward
     if reward.max() >= 0 or value.max() > 0:

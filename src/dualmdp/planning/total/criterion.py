@@ -17,12 +17,23 @@ from dualmdp.planning.values import Optimum, Values
 
 @dataclass(frozen=True)
 class Total(Criterion):
-    """The expected sum of all rewards. It is -inf in a state that risks an endless loss."""
+    """The expected sum of all rewards. It is -inf in a state that risks an endless loss.
+
+    Attributes
+    ----------
+    timed : bool
+        The transitions hold a discount that goes by durations. Only messages depend on this.
+    """
+
+    timed: bool = False
 
     def optimise(
         self, mdp: MDP, tolerance: float | None = None, guess: Floats | None = None
     ) -> Optimum:
-        return optimum.optimise(mdp, tolerance, guess)
+        try:
+            return optimum.optimise(mdp, tolerance, guess)
+        except EndlessGain as error:
+            raise EndlessGain(error.state, error.pairs, error.gains, timed=self.timed) from None
 
     def chain(self, mdp: MDP, policy: Sparse) -> Chain:
         """The run ends on entering a closed class, whose states then count as terminal ones."""

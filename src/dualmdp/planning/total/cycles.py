@@ -11,9 +11,13 @@ from dualmdp.planning.total.quotient import Quotient
 _CANCELS = 1e-12
 """A cycle's mean reward counts as 0 if it is within this fraction of the values along it."""
 
-_WAYS_OUT = (
-    "Use average=True for the rate per step, a discount below 1 or a horizon, "
-    "or name the states that end the run in terminal"
+_UNDISCOUNTED = (
+    "so at discount=1 there is no finite total. Use average=True for the rate per step, "
+    "a discount below 1 or a horizon, or name the states that end the run in terminal"
+)
+_INSTANT = (
+    "in steps of duration 0, so no discount makes its value finite. "
+    "Give one of those steps a duration, or check their rewards or costs"
 )
 
 
@@ -24,16 +28,15 @@ class EndlessGain(StateError):
     ----------
     pairs : (pairs,) array
         The pairs of every maximal end component in which that can happen.
+    gains : bool
+        False if the cycle through `state` cancels.
     """
 
-    def __init__(self, state: int, pairs: Bools, gains: bool = True) -> None:
+    def __init__(self, state: int, pairs: Bools, gains: bool, *, timed: bool = False) -> None:
         cycle = "gains for ever" if gains else "goes on for ever with rewards that cancel out"
-        super().__init__(
-            f"state {{state}} is on a cycle that {cycle}, so at discount=1 there is no finite "
-            f"total. {_WAYS_OUT}",
-            state,
-        )
-        self.pairs = pairs
+        advice = _INSTANT if timed else _UNDISCOUNTED
+        super().__init__(f"state {{state}} is on a cycle that {cycle}, {advice}", state)
+        self.pairs, self.gains = pairs, gains
 
 
 def refuse_gains(graph: Graph, goes_on: Bools, free: Components) -> None:
@@ -68,9 +71,7 @@ def _cycles_without_loss(graph: Graph, pairs: Bools, free: Components) -> tuple[
     The run may stop anywhere. Policy iteration from stopping at once only closes a cycle that
     gains. If it closes none, a cycle's mean reward is the mean of its advantages, which are ≤ 0.
     """
-    states = np.zeros(graph.mdp.states, np.bool_)
-    states[graph.mdp.pair_state[pairs]] = True
-    model = Quotient(graph, np.flatnonzero(states), pairs, free.label, resting=states)
+    model = Quotient(graph, pairs, free.label, resting=graph.owners(pairs))
     mdp = model.mdp
     stopping = Iteration(model, mdp.reward, mdp.first_pair[:-1])
 

@@ -58,6 +58,6 @@ def _try_to_arrive(graph: Graph, lost: Bools, choice: Ints) -> None:
         return
     arriving = graph.leak + mdp.transitions @ (~lost).astype(float)
     chances = Graph(replace(mdp, reward=arriving), graph.leak)
-    model = Quotient(chances, np.flatnonzero(hopeful))
+    model = Quotient(chances, hopeful[mdp.pair_state])
     pairs = model.origin[optimise(model.mdp).choice]
     choice[mdp.pair_state[pairs]] = pairs

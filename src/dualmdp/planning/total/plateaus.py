@@ -42,7 +42,7 @@ def _across_plateaus(
     label, count = graph.strong_components(level)
     if count == mdp.states:
         return None
-    merged = Quotient(graph, np.arange(mdp.states), label=label.astype(np.int64))
+    merged = Quotient(graph, np.ones(mdp.pairs, np.bool_), label)
     try:
         reduction = Reduction(merged.graph)
     except EndlessGain:
@@ -51,11 +51,13 @@ def _across_plateaus(
     above = reduction.expand(bound.solve(reduction.model, finer, None))
 
     choice = _heading_for(model, merged.origin[above.choice], level, best.choice)
-    followed = Quotient(graph, np.arange(mdp.states), model.marked(choice))
+    followed = Quotient(graph, model.marked(choice))
     own = bound.solve(followed, finer, None)
     ceiling = merged.to_states(above.value + above.errors / 2)
     errors = np.maximum(ceiling - own.value, 0.0) + own.errors
-    return replace(own, choice=choice, pairs=mdp.pairs, errors=errors, allowed=tolerance or own.allowed)
+    return replace(
+        own, choice=choice, pairs=mdp.pairs, errors=errors, allowed=tolerance or own.allowed
+    )
 
 
 def _level_pairs(model: Quotient, value: Floats, flat: float) -> Bools:
@@ -69,7 +71,7 @@ def _heading_for(model: Quotient, exits: Ints, level: Bools, former: Ints) -> In
     """Take the `exits`, and `level` pairs towards them. The `former` policy ends the run."""
     graph, owner = model.graph, model.mdp.pair_state
     nowhere = np.zeros(model.mdp.states, np.bool_)
-    allowed = level & ~np.isin(owner, owner[exits])
+    allowed = level & ~graph.owners(exits)[owner]
     allowed[exits] = True
     route = graph.route(nowhere, allowed, end=True)
     return np.where(route.arrives, route.choice, former)

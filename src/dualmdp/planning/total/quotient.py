@@ -11,10 +11,10 @@ from dualmdp.planning.total import kernels
 
 
 class Quotient:
-    """The `allowed` pairs of `states`, with the states of each `label` from 0 up as one node.
+    """The `allowed` pairs of a model, with the states of each `label` from 0 up as one node.
 
-    Nodes are numbered in the order of `states`. A move to any other state ends the run. A node
-    whose states are `resting` gains the choice `kernels.REST`.
+    A node whose states are `resting` gains the choice `kernels.REST`. Nodes are numbered in the
+    order of `states`, by default all that have a choice. A move to any other state ends the run.
 
     Attributes
     ----------
@@ -25,11 +25,17 @@ class Quotient:
     """
 
     def __init__(
-        self, graph: Graph, states: Ints, allowed: Bools | None = None, label: Ints | None = None, resting: Bools | None = None
+        self,
+        graph: Graph,
+        allowed: Bools,
+        label: Ints | None = None,
+        resting: Bools | None = None,
+        states: Ints | None = None,
     ) -> None:
         given = graph.mdp
-        allowed = np.ones(given.pairs, np.bool_) if allowed is None else allowed
         resting = np.zeros(given.states, np.bool_) if resting is None else resting
+        if states is None:
+            states = np.flatnonzero(resting | graph.owners(allowed))
         nodes = np.arange(len(states)) if label is None else _number(label[states])
         self.node = np.full(given.states, -1, np.int32)
         self.node[states] = nodes

@@ -26,7 +26,7 @@ class Reduction:
         self._graph, mdp = graph, graph.mdp
         sinks = np.empty(mdp.states, np.bool_)
         bellman.mark_sinks(mdp.first_pair, *graph.matrix[:2], mdp.reward, sinks)
-        goes_on = (graph.leak == 0) & ~self._may_enter(sinks)
+        goes_on = (graph.leak == 0) & ~graph.may_enter(sinks)
         self._free = graph.end_components(goes_on & (mdp.reward == 0))
         refuse_gains(graph, goes_on, self._free)
         resting = self._free.label >= 0
@@ -34,18 +34,18 @@ class Reduction:
         self.lost = np.zeros(mdp.states, np.bool_)
         self._choice = np.where(np.diff(mdp.first_pair) > 0, mdp.first_pair[:-1], -1)
         if mdp.reward.min(initial=0.0) == 0:
-            states = graph.nearest_first(self._paying())
+            states = graph.nearest_first(graph.owners(mdp.reward > 0))
         else:
             states = graph.nearest_first(resting | sinks, end=True)
             if len(states) < mdp.states:
                 route = graph.almost_surely(resting | sinks, end=True)
                 states, self.lost = route.order, ~route.arrives
-                allowed &= ~self._may_enter(self.lost)
+                allowed &= ~graph.may_enter(self.lost)
             states = states[~self._worth_nothing(sinks, resting)[states]]
-        self.model = Quotient(graph, states, allowed, self._free.label, resting)
+        self.model = Quotient(graph, allowed, self._free.label, resting, states)
 
     def expand(self, best: Optimum) -> Optimum:
-        """From the optimum of `model` to the original's. The choice of a lost state is arbitrary."""
+        """From the optimum of `model` to the original's. A lost state's choice is arbitrary."""
         model = self.model
         value, errors = model.to_states(best.value), model.to_states(best.errors)
         value[self.lost] = -np.inf
@@ -54,15 +54,13 @@ class Reduction:
         return Optimum(value, choice, self._graph.mdp.pairs, errors, allowed)
 
     def _policy(self, pairs: Ints) -> Ints:
-        """Take the chosen `pairs`. In a zero-reward component, head for the chosen exit, or stay."""
+        """Take the chosen `pairs`. In a zero-reward component, head for its exit, or stay."""
         mdp, free, choice = self._graph.mdp, self._free, self._choice.copy()
         pairs = pairs[pairs != REST]
         if free.number:
             staying = np.flatnonzero(free.inside)
             choice[mdp.pair_state[staying]] = staying
-            exits = np.zeros(mdp.states, np.bool_)
-            exits[mdp.pair_state[pairs]] = True
-            route = self._graph.route(exits & (free.label >= 0), free.inside)
+            route = self._graph.route(self._graph.owners(pairs) & (free.label >= 0), free.inside)
             choice = np.where(route.choice >= 0, route.choice, choice)
         choice[mdp.pair_state[pairs]] = pairs
         return choice
@@ -73,17 +71,8 @@ class Reduction:
         unpaid = mdp.reward == 0
         if sinks[mdp.pair_state[unpaid]].all():
             return sinks
-        barren = ~graph.can_reach(self._paying())
+        barren = ~graph.can_reach(graph.owners(mdp.reward > 0))
         target = sinks | (resting & barren)
         route = graph.almost_surely(target, unpaid & barren[mdp.pair_state], end=True)
         self._choice = np.where(route.choice >= 0, route.choice, self._choice)
         return route.arrives
-
-    def _paying(self) -> Bools:
-        mdp = self._graph.mdp
-        paying = np.zeros(mdp.states, np.bool_)
-        paying[mdp.pair_state[mdp.reward > 0]] = True
-        return paying
-
-    def _may_enter(self, states: Bools) -> Bools:
-        return np.asarray(self._graph.mdp.transitions @ states.astype(float) > 0)
