@@ -12,12 +12,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualmdp.certificates.bound import Certify
+from dualmdp.choosers.advantages import Advantages
 from dualmdp.choosers.base import Choice
 from dualmdp.core.arrays import Bools, Floats, by_group, first_largest, totals
-from dualmdp.core.log import Tally
 from dualmdp.core.mdp import randomised
 from dualmdp.core.transitions import Transitions
+from dualmdp.evidence.cut_off import behaviour_of, least_class_rows, without_endless_losses
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
+from dualmdp.planning.average.chain import classes_of
+from dualmdp.planning.components import closed_classes
 from dualmdp.planning.values import Values
 
 TRUSTED = 5
@@ -26,10 +29,6 @@ TRUSTED = 5
 _CAUTIONS = 1.5, 2.0, 3.0, 5.0
 _SURE = 2.0
 """Standard errors in a lower bound. One 95% bound needs 1.65, and each caution has a try."""
-_EVENTS = 3
-"""Rows that should hold this many rare events hold none with a probability of 5%."""
-_VAST = 1e4
-"""An amount this many times the rewards of ordinary pairs is on a scale of its own."""
 _SPLITS = 24
 """Draws over which selection bias is averaged. More only cost time."""
 _MOST_STEPS = 20
@@ -48,116 +47,165 @@ class Safe:
     rng: np.random.Generator
 
     def choose(self, estimates: Sequence[Estimate], guess: Floats, certify: Certify) -> Choice:
-        estimate, selection_bias = _Improver(estimates[0], self.rows).improve(self.rng)
+        model = estimates[0]
+        estimate, selection_bias = _Improver(model, self.rows).improve(self.rng)
+        if estimate.model is not model:
+            estimate = model.of_policy(estimate.policy, Selection.DIRECT)
         solution = estimate.solution()
         return Choice(estimate, replace(solution, value=solution.value - selection_bias))
 
     def objective(self, estimate: Estimate) -> Floats:
         """Rewards less some standard errors, and the lowest there is for a seldom logged pair."""
         improver = _Improver(estimate, self.rows)
-        reward = estimate.mdp.reward - _PESSIMISM * improver.advantages(improver.logged.value)[1]
+        reward = estimate.mdp.reward - _PESSIMISM * improver.advantages(improver.logged.values)[1]
         return np.where(estimate.sizes < TRUSTED, np.minimum(reward, estimate.ranges.low), reward)
 
 
-def behaviour_of(model: Estimate) -> Floats:
-    """How often the log takes each pair in its state.
-
-    A state without data takes its first action, which the estimate values as badly as can be.
-    """
-    mdp = model.mdp
-    visits = by_group(np.add, 1.0 * model.sizes, mdp.first_pair)[mdp.pair_state]
-    first = np.arange(mdp.pairs) == mdp.first_pair[mdp.pair_state]
-    return np.asarray(np.divide(model.sizes, visits, out=1.0 * first, where=visits > 0))
-
-
 class _Improver:
+    """Under a horizon, pairs and states are those of all stages."""
+
     def __init__(self, model: Estimate, rows: Transitions) -> None:
-        self._model, self._mdp, self._rows = model, model.mdp, rows
-        self._tally = rows.tallies[0]
-        rewards = self._tally.merged(rows.pair, model.mdp.pairs)
-        self._sizes, self._mean_reward = rewards.count, rewards.mean
-        amounts = np.maximum(-rewards.lowest, rewards.highest)
-        self._vast = _VAST * np.quantile(amounts[amounts > 0], 0.25) if amounts.any() else np.inf
+        self._model, self._mdp, self._sizes = model, model.mdp, model.sizes
         self._behaviour = behaviour_of(model)
         self.logged = self._estimate(self._behaviour)
+        if np.isneginf(self.logged.value).any():
+            self._model = without_endless_losses(model)
+            self.logged = self._estimate(self._behaviour)
+        self.advantages = Advantages(self._model, rows)
+        objective = model.goal.objective
+        self._discounted = objective.discounted and not model.goal.discounts_by_duration
 
     def improve(self, rng: np.random.Generator) -> tuple[PolicyEstimate, Floats | float]:
         """The new policy, and how much of each state's value is expected to be selection bias."""
-        logged = self.logged.value
-        caution = self._best_caution(logged, self._visits(self.logged), rng)
-        if caution is None:
+        least = self._best_caution(rng) if self.logged.finite else None
+        if least is None:
             return self.logged, 0.0
-        margin = 0.0
-        # If the whole change is not worth its risk, the moves that each outweigh it may be.
-        for _ in range(2):
-            weight = self._iterate(logged, caution, margin)
-            new = self._estimate(weight)
-            luck = self._by_state(self._split(*self.advantages(new.value), caution, rng, margin)[1])
-            bias = new.chain.solve(luck, accuracy=_ACCURACY)
-            bias = np.clip(bias, 0.0, np.maximum(new.value - logged, 0))
-            added = self._visits(new) * np.maximum(weight - self._behaviour, 0.0)
-            margin = self._missed_loss(added)
-            gain = self._model.start @ (new.value - bias - logged)
-            if added.any() and gain > margin * added.sum():
-                return new, bias
+        for caution in [least] if self._discounted else _CAUTIONS[_CAUTIONS.index(least) :]:
+            if found := self._improved(caution, rng):
+                return found
         return self.logged, 0.0
 
-    def _iterate(self, value: Floats, caution: float, margin: float) -> Floats:
-        """Policy iteration from the behaviour and its `value`. Gives each pair's probability.
+    def _improved(
+        self, caution: float, rng: np.random.Generator
+    ) -> tuple[PolicyEstimate, Floats] | None:
+        logged, margin = self.logged.value, 0.0
+        # If the whole change is not worth its risk, the moves that each outweigh it may be.
+        for _ in range(2):
+            weight = self._iterate(caution, margin)
+            new = self._estimate(weight)
+            advantage, error = self.advantages(new.values)
+            luck = self._by_state(self._split(advantage, error, caution, rng, margin)[1])
+            bias = new.chain.values(luck, _ACCURACY).value
+            bias = np.clip(bias, 0.0, np.maximum(new.value - logged, 0))
+            visits = self._visits(new)
+            added = visits * np.maximum(weight - self._behaviour, 0.0)
+            margin = self._missed_loss(added)
+            gain = self._model.start @ (new.value - bias - logged)
+            # The caution was judged on the behaviour's visits. Without a discount, the new policy
+            # may instead spend nearly all its time where the rows are few.
+            doubt = 0.0 if self._discounted else self._gain_error(visits * weight * error)
+            if added.any() and gain > max(margin * added.sum(), _SURE * doubt):
+                return new, bias
+        return None
+
+    def _iterate(self, caution: float, margin: float) -> Floats:
+        """Policy iteration from the behaviour. Gives each pair's probability.
 
         Later steps value the future with each reward lowered by some standard errors. Otherwise
         they would steer towards the states whose rows happened to be lucky.
         """
-        mdp = self._mdp
+        mdp, values = self._mdp, self.logged.values
         weight: Floats = self._behaviour
         for _ in range(_MOST_STEPS):
-            advantage, error = self.advantages(value)
+            advantage, error = self.advantages(values)
             proposed = self._shift(advantage, error, caution, margin)
-            better = self._by_state((proposed - weight) * advantage) > _ROUNDING * np.abs(value)
+            size = np.maximum(np.abs(values.value), np.abs(values.relative))
+            better = self._by_state((proposed - weight) * advantage) > _ROUNDING * size
+            better = self._without_new_traps(weight, proposed, better)
             if not better.any():
                 break
             weight = np.where(better[mdp.pair_state], proposed, weight)
             new = self._estimate(weight)
-            errors = new.policy @ self.advantages(new.value)[1]
-            value = new.value - _PESSIMISM * new.chain.solve(errors)
+            errors = new.chain.values(new.policy @ self.advantages(new.values)[1])
+            values = Values(new.value - _PESSIMISM * errors.value)
+            if new.values.bias is not None:
+                values = replace(values, bias=new.values.bias - _PESSIMISM * errors.relative)
         return weight
+
+    def _without_new_traps(self, weight: Floats, proposed: Floats, changing: Bools) -> Bools:
+        """The `changing` states, less those whose change would close a class that is in doubt.
+
+        Under the total every new closed class is, since a run in it no longer arrives.
+        """
+        model, mdp = self._model, self._model.mdp
+        if self._discounted or mdp.stages:
+            return changing
+        while changing.any():
+            taken = np.where(changing[mdp.pair_state], proposed, weight)
+            policy = randomised(taken, mdp.first_pair)
+            label, doubted, classes = closed_classes(policy @ mdp.transitions)
+            if model.goal.objective.average:
+                own = label[doubted]
+                rows = totals(own, self._by_state(self._sizes * (taken > 0.0))[doubted], classes)
+                timed = mdp.duration is None or totals(
+                    own, (policy @ mdp.duration)[doubted], classes
+                )
+                doubted &= ((rows < least_class_rows(model)) | (timed == 0))[label]
+            if not (changing & doubted).any():
+                break
+            changing = changing & ~doubted
+        return changing
 
     def _missed_loss(self, added: Floats) -> float:
         """How far the mean reward of favoured pairs would fall with one more row at the lowest.
 
-        `added` is the expected discounted number of times that the policy takes each pair where
-        the behaviour would not. The rows of those pairs are pooled: n rows often miss an event
-        whose probability is 1 / (n + 1).
+        `added` is the occupancy that the policy gives each pair where the behaviour would not. The
+        rows of those pairs are pooled: n rows often miss an event whose
+        probability is 1 / (n + 1).
         """
         if self._model.goal.reward_range is None or not added.any():
             return 0.0
-        loss = np.average(
-            np.maximum(self._mean_reward - self._model.ranges.low, 0.0), weights=added
-        )
-        return float(loss / (self._sizes[added > 0].sum() + 1))
+        model, added = self._model, self._model.pooled(added)
+        loss = np.average(np.maximum(model.payoff.mean - model.ranges.low, 0.0), weights=added)
+        return float(loss / (model.successors.sizes[added > 0].sum() + 1))
+
+    def _gain_error(self, new_errors: Floats) -> float:
+        """The standard error of a gain, given each pair's part in that of the new value."""
+        errors = self._behaviour * self.advantages(self.logged.values)[1]
+        return self._combined(new_errors - self._visits(self.logged) * errors)
+
+    def _combined(self, errors: Floats) -> float:
+        """The standard error of a sum. A pair's errors at all stages come from the same rows."""
+        return float(np.linalg.norm(self._model.pooled(np.abs(errors))))
 
     def _estimate(self, weight: Floats) -> PolicyEstimate:
         return self._model.of_policy(randomised(weight, self._mdp.first_pair), Selection.DIRECT)
 
     def _visits(self, estimate: PolicyEstimate) -> Floats:
-        """The expected discounted visits to each pair's state."""
-        visits = estimate.chain.solve(self._model.start, transposed=True, accuracy=_ACCURACY)
+        """The weight of each pair's state in the value from the start."""
+        chain, start = estimate.chain, self._model.start
+        visits = chain.visits(start, _ACCURACY)
+        if estimate.values.bias is not None:
+            # On the way to a closed class, a state decides which gain the run ends up with.
+            member = classes_of(estimate.policy @ estimate.mdp.transitions)
+            if member.max() > 0:
+                passing = chain.solve(start, transposed=True, accuracy=_ACCURACY)
+                visits = np.where(member < 0, passing / self.advantages.time, visits)
         return visits[self._mdp.pair_state]
 
-    def _best_caution(
-        self, value: Floats, visits: Floats, rng: np.random.Generator
-    ) -> float | None:
+    def _best_caution(self, rng: np.random.Generator) -> float | None:
         """The least caution whose gain is sure, with a lower bound within an error of the best."""
-        advantage, error = self.advantages(value)
+        advantage, error = self.advantages(self.logged.values)
+        visits = self._visits(self.logged)
         # The logged frequencies differ by chance from the behaviour that is to be beaten. That
         # changes how much is gained by giving up a vast penalty, but not whether anything is.
-        ordinary = np.where(advantage < -self._vast, 0.0, advantage)
-        copying = np.linalg.norm(visits * self._behaviour * ordinary / np.sqrt(self._sizes.clip(1)))
+        ordinary = np.where(advantage < -self.advantages.vast, 0.0, advantage)
+        copying = self._combined(visits * self._behaviour * ordinary / np.sqrt(self._sizes.clip(1)))
         sure = []
         for caution in _CAUTIONS:
             change, luck = self._split(advantage, error, caution, rng)
             # The luck is estimated from the same data, which about doubles the variance.
-            doubt = np.hypot(np.sqrt(2) * np.linalg.norm(visits * change * error), copying)
+            doubt = np.hypot(np.sqrt(2) * self._combined(visits * change * error), copying)
             bound = float((visits * (change * advantage - luck)).sum() - _SURE * doubt)
             if bound > 0:
                 sure.append((caution, bound, doubt))
@@ -178,8 +226,9 @@ class _Improver:
         independent errors. So choosing on the first and judging on the second is a fair test.
         """
         change, luck = np.zeros((2, len(advantage)))
+        pairs = len(self._model.successors.sizes)
         for _ in range(_SPLITS):
-            noise = error * rng.standard_normal(len(advantage))
+            noise = error * self._model.staged(rng.standard_normal(pairs))
             rise, fall = (
                 self._shift(advantage + half, error, caution, margin)
                 for half in (noise / 2, -noise / 2)
@@ -187,22 +236,6 @@ class _Improver:
             change += ((rise + fall) / 2 - self._behaviour) / _SPLITS
             luck += (rise - fall) * noise / _SPLITS
         return change, luck
-
-    def advantages(self, value: Floats) -> tuple[Floats, Floats]:
-        """Each pair's estimated advantage, and its standard error."""
-        future = self._model.criterion.present(np.append(value, 0.0)[self._rows.next_state])
-        returns = self._tally.shifted(future).merged(self._rows.pair, self._mdp.pairs)
-        squares = _raised_squares(returns, returns.count > 0)
-        # A vast penalty says nothing about pairs with so many rows that they would have met it.
-        spread = returns.highest - returns.lowest
-        vast = spread > self._vast
-        if vast.any():
-            events = (returns.count * returns.variance)[vast] / spread[vast] ** 2
-            rate = np.maximum(events - 1, 0.0).sum() / returns.count[vast].sum()
-            cleared = ~vast & (returns.count * rate >= _EVENTS)
-            squares = np.where(cleared, _raised_squares(returns, ~vast), squares)
-        error = np.sqrt(squares) / np.maximum(returns.count, 1)
-        return self._model.criterion.advantage(self._mdp, Values(value)), error
 
     def _shift(self, advantage: Floats, error: Floats, caution: float, margin: float) -> Floats:
         """Move to each state's surest action the probability of those that are clearly worse."""
@@ -214,16 +247,3 @@ class _Improver:
 
     def _by_state(self, values: Floats) -> Floats:
         return by_group(np.add, values, self._mdp.first_pair)
-
-
-def _raised_squares(returns: Tally, peers: Bools) -> Floats:
-    """Each pair's sum of squared deviations, raised towards what is usual among its `peers`.
-
-    A pair that has met too few of the rare events that others show looks both good and sure.
-    So its sum is raised to the usual one, by up to `_EVENTS` events of the usual size.
-    """
-    calls, squares = np.maximum(returns.count, 1), returns.count * returns.variance
-    total = squares[peers].sum()
-    usual = total / max((calls - 1)[peers].sum(), 1)
-    event = (squares * (returns.highest - returns.lowest))[peers].sum() / (total or 1.0)
-    return np.asarray(np.maximum(squares, np.minimum(calls * usual, squares + _EVENTS * event**2)))

@@ -1,31 +1,37 @@
 """A run on a log: it is told all outcomes at once, and asks for none."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from dualmdp.certificates.shares import regret_shares
-from dualmdp.choosers.safe import TRUSTED, Safe, behaviour_of
-from dualmdp.core.arrays import Ints, by_group
+from dualmdp.choosers.safe import TRUSTED, Safe
+from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.errors import InputError, show
-from dualmdp.core.labels import as_labels, near, texts_of
+from dualmdp.core.labels import as_labels, near, not_a_state, texts_of
 from dualmdp.core.log import Logged
-from dualmdp.core.mdp import randomised
+from dualmdp.core.mdp import END, randomised
+from dualmdp.core.objective import Objective, ending_run
 from dualmdp.core.policies import GivenPolicy, choices
+from dualmdp.core.policy_forms import stages_to_ask
 from dualmdp.core.solution import Conclusion, Coverage
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Transitions
 from dualmdp.driver.assembly import compose, counts_for
+from dualmdp.driver.log_notes import log_notes
 from dualmdp.driver.options import Kind, Options, Statement, options_for
 from dualmdp.driver.run import Run
 from dualmdp.driver.side_names import limited_first
-from dualmdp.evidence.estimate import PolicyEstimate
-from dualmdp.evidence.logged import LoggedRows
+from dualmdp.evidence.cut_off import CutOffRows, behaviour_of, visits_of
+from dualmdp.evidence.estimate import PolicyEstimate, Selection
 from dualmdp.sampling.bits import Noise
 
 _MOST_ADVISED = 10
+
+_MOST_COMPARED = 20
+"""Keys of `final` that are compared with the states for a near match, each in one pass."""
 
 
 class LogStatement(Statement, Protocol):
@@ -38,40 +44,76 @@ class LogStatement(Statement, Protocol):
 def study(log: LogStatement, arguments: Mapping[str, Any], policy: Any = None) -> Conclusion:
     """Improve on the logged behaviour, or evaluate a `policy`."""
     options = options_for(Kind.LOG, log, arguments)
-    space, pair = _space(log, policy)
-    given = None if policy is None else GivenPolicy(policy, space, optional=log.unknown)
+    asked, horizon = options.goal.objective, options.goal.objective.horizon
+    space, pair = _space(log, policy, horizon)
+    if asked.average:
+        _refuse_endings(log.logged, space, pair)
+    options = replace(options, goal=replace(options.goal, objective=_on_states(asked, space)))
+    given = None if policy is None else GivenPolicy(policy, space, log.unknown, horizon)
     rows, noise = _transitions(log.logged, pair, options), Noise(options.seed)
     rng = np.random.default_rng(options.seed)
-    evidence = LoggedRows(counts_for(options, space, noise), rng)
+    evidence = CutOffRows(counts_for(options, space, noise), rng)
+    evidence.keeps_plain = options.guarantee == "rigorous"
     method = compose(options, noise, evidence, given, Safe(rows, rng))
     run = Run(options, space, method)
     run.tell(rows)
     found = run.conclude()
     assert method.choice
-    estimate = method.choice.estimate
-    # A log seldom covers all states, so where it says nothing the value is the lowest there can be.
-    value = np.where(np.isnan(found.solution.value), estimate.value, found.solution.value)
+    estimate, solution = method.choice.estimate, found.solution
+    # A log seldom covers all states, so where it says nothing the cautious value is shown.
+    value = np.where(np.isnan(solution.value), estimate.value, solution.value)
     value = np.maximum(value, estimate.model.ranges.floor)
-    coverage = _coverage(estimate, float(estimate.model.start @ value), rng)
-    gain = coverage.gain if policy is None and found.solution.within_limits else None
+    coverage = _coverage(estimate, value, rng)
+    advised = policy is None and solution.within_limits
+    notes = log_notes(estimate, asked, log.unknown, evidence.traps, coverage, advised)
+    if not log.actions_declared:
+        notes.append("Regret is among the actions logged in each state. Give actions to widen it.")
     return replace(
         found,
-        solution=replace(found.solution, value=value),
+        solution=replace(solution, value=value, bias=estimate.values.bias),
         coverage=coverage,
         seed=None,
         history=(),
-        notes=(*log.notes, *_notes(log, gain), *found.notes),
+        notes=(*log.notes, *notes, *found.notes),
     )
 
 
-def _space(log: LogStatement, policy: Any) -> tuple[Space, Ints]:
+def _refuse_endings(logged: Logged, space: Space, pair: Ints) -> None:
+    ending = np.flatnonzero(logged.next_state == END)
+    if len(ending):
+        refusal = ending_run(
+            f"the log has a row that is done, for {space.describe(pair[ending[0]])}"
+        )
+        raise InputError(
+            f"{refusal}. If the log was only cut off there, read that column as truncated"
+        )
+
+
+def _on_states(objective: Objective, space: Space) -> Objective:
+    """A mapping `final` may name states that the log never shows, but not by a slip."""
+    if not isinstance(objective.final, dict):
+        return objective
+    final = {state: x for state, x in objective.final.items() if state in space.state_index}
+    unmet = [state for state in objective.final if state not in final]
+    unnamed = [state for state in space.states if state not in final]
+    by_text = texts_of(unnamed)
+    slips = [state for state in unmet if str(state) in by_text]
+    slips += [state for state in unmet[:_MOST_COMPARED] if near(state, unnamed)]
+    if slips or (unmet and not final):
+        raise not_a_state("final", (slips or unmet)[0], unnamed)
+    return replace(objective, final=final)
+
+
+def _space(log: LogStatement, policy: Any, horizon: int | None) -> tuple[Space, Ints]:
     """The pairs, and each distinct transition's. Unless declared, they include the policy's."""
     logged, space, unknown = log.logged, Space.empty(), set(log.unknown)
     by_text = texts_of(logged.actions)
+    stages = [] if policy is None else stages_to_ask(policy, logged.states, horizon)
     for state, ends, actions in zip(logged.states, logged.terminal, log.own_actions, strict=True):
         own = list(actions)
         if policy is not None and not (log.actions_declared or ends or state in unknown):
-            for action in as_labels(choices(policy, state), by_text):
+            taken = dict.fromkeys(each for t in stages for each in choices(policy, state, t))
+            for action in as_labels(taken, by_text):
                 if str(action) not in by_text and (hint := near(action, logged.actions)):
                     raise InputError(
                         f"the policy takes {show(action)}, which is not in the log{hint}"
@@ -92,25 +134,27 @@ def _transitions(logged: Logged, pair: Ints, options: Options) -> Transitions:
     return Transitions(pair, logged.next_state, means, tuple(side), weight, tallies)
 
 
-def _coverage(estimate: PolicyEstimate, start_value: float, rng: np.random.Generator) -> Coverage:
+def _coverage(estimate: PolicyEstimate, value: Floats, rng: np.random.Generator) -> Coverage:
     model, mdp = estimate.model, estimate.mdp
-    rows, space = model.sizes, model.successors.space
+    rows, space = model.successors.sizes, model.successors.space
     # Pairs never tried come first, by how often their state is met. Then those most in doubt.
-    doubt = regret_shares(estimate, rng) / np.maximum(rows, 1)
-    need = np.where(rows > 0, doubt, estimate.visits()[mdp.pair_state])
+    visits = model.pooled(estimate.visits()[mdp.pair_state])
+    doubt = model.pooled(regret_shares(estimate, rng)) if estimate.finite else visits
+    need = np.where(rows > 0, doubt / np.maximum(rows, 1), visits)
     order = np.lexsort((-need, rows > 0))
     order = order[need[order] > 0]
     advised = [*order[rows[order] == 0][: _MOST_ADVISED // 2], *order[rows[order] > 0]]
     logged = randomised(behaviour_of(model), mdp.first_pair)
-    behaviour = model.criterion.policy_values(mdp, logged).value
-    logged_value = float(model.start @ np.maximum(behaviour, model.ranges.floor))
+    behaviour = model.of_policy(logged, Selection.NONE).value
+    logged_value = _from_start(model.start, np.maximum(behaviour, model.ranges.floor))
+    start_value = _from_start(model.start, value)
     return Coverage(
         rows=int(rows.sum()),
         pairs_seen=int((rows > 0).sum()),
         pairs_thin=int(((rows > 0) & (rows < TRUSTED)).sum()),
-        states_seen=int((by_group(np.add, 1.0 * rows, mdp.first_pair) > 0).sum()),
+        states_seen=int((visits_of(model)[: len(space.states)] > 0).sum()),
         logged_value=logged_value,
-        gain=start_value - logged_value,
+        gain=0.0 if start_value == logged_value else start_value - logged_value,
         collect_next=tuple(
             (space.states[mdp.pair_state[pair]], space.action_of(pair))
             for pair in advised[:_MOST_ADVISED]
@@ -118,22 +162,5 @@ def _coverage(estimate: PolicyEstimate, start_value: float, rng: np.random.Gener
     )
 
 
-def _notes(log: LogStatement, gain: float | None) -> Iterator[str]:
-    """`gain` is that of the advised policy over the behaviour, if one is advised."""
-    if log.unknown:
-        yield (
-            "States without advice are valued as badly as the rewards allow. If runs end "
-            "there, name them in terminal, or read the log with dead_ends='terminal'."
-        )
-    if gain is not None and gain < 0:
-        yield (
-            "This policy does worse than the logged behaviour. It is the best that the rows show "
-            "to keep to the limits. If you know that the behaviour keeps to them, keep what you do."
-        )
-    if gain == 0:
-        yield (
-            "The data show no sure gain, so keep what you do. The policy shown only copies the "
-            "log's frequencies, and by chance it may be worse than the rule behind them."
-        )
-    if not log.actions_declared:
-        yield "Regret is among the actions logged in each state. Give actions to widen it."
+def _from_start(start: Floats, value: Floats) -> float:
+    return float(start @ np.where(start > 0, value, 0.0))

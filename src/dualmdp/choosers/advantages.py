@@ -1,0 +1,78 @@
+"""The advantages that a log's rows show, and their standard errors."""
+
+import numpy as np
+
+from dualmdp.core.arrays import Bools, Floats
+from dualmdp.core.log import Tally
+from dualmdp.core.transitions import Transitions
+from dualmdp.evidence.estimate import Estimate
+from dualmdp.planning.values import Values
+
+_EVENTS = 3
+"""Rows that should hold this many rare events hold none with a probability of 5%."""
+_VAST = 1e4
+"""An amount this many times the rewards of ordinary pairs is on a scale of its own."""
+
+
+class Advantages:
+    """`rows` are the log's distinct transitions, and `model` is their estimate.
+
+    Attributes
+    ----------
+    vast : float
+        An amount beyond this is on a scale of its own.
+    time : float
+        How long all the rows took. Under the average, a difference between two gains counts for
+        this long: the log says nothing of a longer run.
+    """
+
+    def __init__(self, model: Estimate, rows: Transitions) -> None:
+        self._model, self._rows, self._tally = model, rows, rows.tallies[0]
+        self._pairs, name = len(model.successors.sizes), model.goal.duration
+        rewards = self._tally.merged(rows.pair, self._pairs)
+        amounts = np.maximum(-rewards.lowest, rewards.highest)
+        self.vast = _VAST * np.quantile(amounts[amounts > 0], 0.25) if amounts.any() else np.inf
+        self._duration = np.ones(len(rows)) if name is None else rows.side_cost(name)
+        self._discount = model.goal.objective.discount**self._duration
+        self.time = float(self._tally.count @ self._duration)
+
+    def __call__(self, values: Values) -> tuple[Floats, Floats]:
+        """For each pair of the model, its estimated advantage and the standard error of that."""
+        model, mdp, relative = self._model, self._model.mdp, values.relative
+        charge: Floats | float = 0.0
+        if values.bias is not None:
+            gain = values.value
+            relative = relative + self.time * (gain - gain.max())
+            values = Values(gain, bias=relative)
+            charge = gain[mdp.pair_state[self._rows.pair]] * self._duration
+        following = relative.reshape(mdp.stages + 1, -1)[1:] if mdp.stages else [relative]
+        error = np.concatenate([self._errors(value, charge) for value in following])
+        return model.criterion.advantage(mdp, values), error
+
+    def _errors(self, value: Floats, charge: Floats | float) -> Floats:
+        """Those of one stage, whose next states are worth `value`. Each row pays its `charge`."""
+        future = self._discount * np.append(value, 0.0)[self._rows.next_state]
+        returns = self._tally.shifted(future - charge).merged(self._rows.pair, self._pairs)
+        squares = _raised_squares(returns, returns.count > 0)
+        # A vast penalty says nothing about pairs with so many rows that they would have met it.
+        spread = returns.highest - returns.lowest
+        vast = spread > self.vast
+        if vast.any():
+            events = (returns.count * returns.variance)[vast] / spread[vast] ** 2
+            rate = np.maximum(events - 1, 0.0).sum() / returns.count[vast].sum()
+            cleared = ~vast & (returns.count * rate >= _EVENTS)
+            squares = np.where(cleared, _raised_squares(returns, ~vast), squares)
+        return np.asarray(np.sqrt(squares) / np.maximum(returns.count, 1))
+
+
+def _raised_squares(returns: Tally, peers: Bools) -> Floats:
+    """Each pair's sum of squared deviations, raised towards what is usual among its `peers`.
+
+    A pair that has met too few of the rare events that others show looks both good and sure.
+    So its sum is raised to the usual one, by up to `_EVENTS` events of the usual size.
+    """
+    calls, squares = np.maximum(returns.count, 1), returns.count * returns.variance
+    total = squares[peers].sum()
+    usual = total / max((calls - 1)[peers].sum(), 1)
+    event = (squares * (returns.highest - returns.lowest))[peers].sum() / (total or 1.0)
+    return np.asarray(np.maximum(squares, np.minimum(calls * usual, squares + _EVENTS * event**2)))

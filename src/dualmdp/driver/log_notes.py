@@ -1,0 +1,88 @@
+"""Advice that goes with the result of a log."""
+
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+
+from dualmdp.core.arrays import Ints
+from dualmdp.core.errors import show
+from dualmdp.core.objective import Objective
+from dualmdp.core.solution import Coverage
+from dualmdp.evidence.estimate import Estimate, PolicyEstimate
+
+
+def log_notes(
+    estimate: PolicyEstimate,
+    asked: Objective,
+    unknown: Sequence[Hashable],
+    traps: Ints,
+    coverage: Coverage,
+    advised: bool,
+) -> list[str]:
+    """`asked` is the objective as the user gave it, and `advised` whether `learn` has a policy."""
+    model = estimate.model
+    notes = [*_on_last_rows(model, unknown, traps), *_on_the_horizon(model, asked)]
+    return [*notes, *_on_the_gain(coverage)] if advised else notes
+
+
+def _on_last_rows(model: Estimate, unknown: Sequence[Hashable], traps: Ints) -> Iterator[str]:
+    average = model.goal.objective.average
+    valued = "as badly as the rewards allow"
+    if not np.isfinite(model.ranges.relative[0]):
+        valued = "as badly as the worst known state is under the logged behaviour"
+    if unknown and average:
+        yield (
+            f"States without advice are valued {valued}, and the run is taken to go on from the "
+            "state with the most rows."
+        )
+    elif unknown:
+        yield (
+            f"States without advice are valued {valued}. If runs end "
+            "there, name them in terminal, or read the log with dead_ends='terminal'."
+        )
+    if len(traps):
+        states = _first_and_more(model.successors.space.states_at(traps))
+        ends = "" if average else " If runs end there, name such states in terminal."
+        yield (
+            f"The log stops in state {states} and never leaves, but with too few rows to show "
+            "that no run can. So one more row is taken to leave, for a state that is valued "
+            f"{valued}.{ends}"
+        )
+
+
+def _on_the_horizon(model: Estimate, asked: Objective) -> Iterator[str]:
+    if not asked.horizon:
+        return
+    if isinstance(asked.final, dict):
+        known = model.successors.space.state_index
+        if unmet := [state for state in asked.final if state not in known]:
+            yield f"final names {_first_and_more(unmet)}, which the log never shows."
+    if asked.horizon > 1:
+        yield (
+            "The logged behaviour here means each state's logged frequencies, used at every "
+            "stage. If the logged decisions depended on the time left, they may have done better "
+            "than that, and better than this policy. To compare with them, put the stage in the "
+            "log's states."
+        )
+
+
+def _on_the_gain(coverage: Coverage) -> Iterator[str]:
+    if coverage.gain < 0:
+        yield (
+            "This policy does worse than the logged behaviour. It is the best that the rows show "
+            "to keep to the limits. If you know that the behaviour keeps to them, keep what you do."
+        )
+    elif coverage.gain == 0 and coverage.logged_value == -np.inf:
+        yield (
+            "Both this policy and the logged behaviour risk an endless loss from the start, so "
+            "they cannot be compared there. Give start, or name in terminal where runs end."
+        )
+    elif coverage.gain == 0:
+        yield (
+            "The data show no sure gain, so keep what you do. The policy shown only copies the "
+            "log's frequencies, and by chance it may be worse than the rule behind them."
+        )
+
+
+def _first_and_more(states: Sequence[Hashable]) -> str:
+    return show(states[0]) + (f" and {len(states) - 1:,} more" if len(states) > 1 else "")
