@@ -29,6 +29,27 @@ def certify(states):
     return lambda: dm.learn(simulator, discount=0.9, seed=0)
 
 
+def seasons(states, **options):
+    """A shop over 100 days, with the day in its state."""
+    shelf = states // 100
+
+    @numba.njit
+    def step(state, order, rng):
+        day, stock = divmod(state, shelf)
+        sold = min(stock + 2 * order, int(4 * rng.random()))
+        left = min(stock + 2 * order - sold, shelf - 1)
+        return (day + 1) * shelf + left, 4.0 * sold - 2 * order - stock / shelf
+
+    simulator = dm.Simulator.compiled(
+        step, states=states, actions=3, terminal=range(99 * shelf, states), reward_range=(-5, 12)
+    )
+    return lambda: dm.learn(simulator, discount=0.99, seed=0, **options)
+
+
+def seasons_uniform(states):
+    return seasons(states, method="uniform")
+
+
 def stream(sites):
     from benchmarks.speed import fast_taxi
 
@@ -39,6 +60,8 @@ def stream(sites):
 JOBS = {
     "building and `solve`, 10 actions, 10 successors": (solve, 1_000_000),
     "`learn` with a certificate, 10 actions, 256 calls a pair": (certify, 100_000),
+    "`learn` with time in the state, 3 actions, 256 calls a pair": (seasons, 200_000),
+    'the same with `method="uniform"`': (seasons_uniform, 200_000),
     "`streaming` on the taxi, 256 calls a pair": (stream, 100_000),
 }
 
