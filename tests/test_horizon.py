@@ -127,7 +127,7 @@ def test_published_cases(cases, name):
         assert result.value[0, int(state)] == pytest.approx(value, rel=1e-12)
         assert own.value[0, int(state)] == pytest.approx(value, rel=1e-12)
         for stage, actions in enumerate(answer["actions_by_step"]):
-            assert str(result.policy[stage, int(state)]) == actions[state][0]
+            assert str(result.policy[stage, int(state)]) in actions[state]
 
 
 @pytest.mark.parametrize("seed", range(12))

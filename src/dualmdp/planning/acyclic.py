@@ -11,7 +11,7 @@ import numpy as np
 from dualmdp.core.arrays import Floats, Ints, unpack
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.bellman import ChainRows, RowArrays
-from dualmdp.runtime.jit import Unpacked, inlined, kernel, vector_kernel
+from dualmdp.runtime.jit import Unpacked, kernel, subroutine, vector_kernel
 
 TIE = 4
 """Times one row's rounding: so near the best, a pair ties with it, and the first of them wins."""
@@ -159,7 +159,7 @@ def _push_forward(rows: RowArrays, discount: float, order: Ints, x: Floats) -> N
                     x[target, j] += weight * x[state, j]
 
 
-@inlined
+@subroutine
 def _back_up(
     state: int, pair: int, matrix: Unpacked, paid: float, discount: float, later: Floats
 ) -> float:

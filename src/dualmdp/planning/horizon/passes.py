@@ -16,7 +16,7 @@ import numpy as np
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.planning.acyclic import TIE
 from dualmdp.planning.bellman import LONG_ROW
-from dualmdp.runtime.jit import Unpacked, inlined, kernel, vector_kernel
+from dualmdp.runtime.jit import Unpacked, kernel, subroutine, vector_kernel
 
 ERROR_PER_STAGE = TIE + 4
 """Times one row's rounding and the scale: what each stage that is left adds to a state's error.
@@ -63,7 +63,7 @@ def _dense_sum(
     return total
 
 
-@inlined
+@subroutine
 def _sparse_sum(at: np.uint64, end: np.uint64, columns: Ints, entries: Floats, x: Floats) -> float:
     """Four terms at a time, as the compiler's own unrolling is slow to start on short rows."""
     total = 0.0
@@ -81,7 +81,7 @@ def _sparse_sum(at: np.uint64, end: np.uint64, columns: Ints, entries: Floats, x
     return total
 
 
-@inlined
+@subroutine
 def _mean(pair: np.uint64, matrix: Unpacked, ordered: bool, x: Floats) -> float:
     starts, columns, entries = matrix
     begin, end = np.uint64(starts[pair]), np.uint64(starts[pair + _1])
@@ -206,7 +206,7 @@ def _try_some(
     return count
 
 
-@kernel
+@subroutine
 def _just_below(best: float, blur: tuple[float, float]) -> float:
     """The value below which a pair cannot be the best, whatever the errors of rounding."""
     return best - blur[0] * abs(best) - blur[1]
