@@ -9,6 +9,7 @@ import multiprocessing
 import signal
 import sys
 import time
+from itertools import pairwise
 
 import mdpsolver
 import numpy as np
@@ -139,7 +140,7 @@ def mdpsolver_time(state, P, rewards, tolerance, check):
     first = np.searchsorted(state, np.arange(P.shape[1] + 1)).tolist()
 
     def nested(items, starts):
-        return [items[begin:end] for begin, end in zip(starts, starts[1:], strict=False)]
+        return [items[begin:end] for begin, end in pairwise(starts)]
 
     given = {
         "rewards": nested(rewards.tolist(), first),

@@ -16,7 +16,7 @@ from dualmdp.core.arrays import Bools, Floats, Ints, first_largest, offsets
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.evaluation import Evaluation, durations
 from dualmdp.planning.average.multichain import best_policy
-from dualmdp.planning.components import Graph
+from dualmdp.planning.components import Components, Graph
 from dualmdp.planning.total.criterion import Total
 from dualmdp.planning.total.quotient import Quotient
 
@@ -24,28 +24,32 @@ _NEGLIGIBLE = 1e-6
 """The fraction of the largest rounding that the error of the correction to h may reach."""
 
 
-def errors_of(own: Evaluation, wanted: Floats) -> Floats:
+def errors_of(own: Evaluation, components: Components, wanted: Floats) -> Floats:
     """The width of an interval that holds `own.gain`, the policy's true gain and the optimal one.
 
     No more is done to narrow it once it is within `wanted`.
     """
     choice = own.choice
     model = replace(own.mdp, reward=own.advantage)
-    above = _excess(model, own.rounding, own.gain, wanted / 2)
+    above = _excess(model, components, own.rounding, own.gain, wanted / 2)
     negated = _with_pairs(replace(model, reward=-own.advantage), choice)
-    return above + _excess(negated, own.rounding[choice], -own.gain, wanted / 2)
+    member = own.chain.member
+    classes = Components(member, member >= 0, own.chain.classes)
+    return above + _excess(negated, classes, own.rounding[choice], -own.gain, wanted / 2)
 
 
-def _excess(model: MDP, rounding: Floats, gain: Floats, wanted: Floats) -> Floats:
+def _excess(
+    model: MDP, components: Components, rounding: Floats, gain: Floats, wanted: Floats
+) -> Floats:
     """How far any policy can exceed `gain`. The `model` pays the advantages."""
-    component, inside, _ = Graph(model).end_components()
+    component, inside, number = components
     pairs = np.flatnonzero(inside)
     state, duration = model.pair_state[pairs], durations(model)[pairs]
     rates = _rates(model.reward[pairs] + rounding[pairs], duration)
     if (rates > wanted[state] / 2).any():
         rates = _sharper_rates(_with_pairs(model, pairs), rounding[pairs])
     # The sharper rates let a state make up for another, so both parts take their own maximum.
-    highest, rate = np.full((2, component.max() + 1), -np.inf)
+    highest, rate = np.full((2, number), -np.inf)
     np.maximum.at(highest, component[state], gain[state])
     np.maximum.at(rate, component[state], rates)
     prize = highest + rate
@@ -79,7 +83,8 @@ def _sharper_rates(model: MDP, rounding: Floats) -> Floats:
         component = Graph(model).end_components().label[model.pair_state]
         timed = np.isin(component, component[duration > 0])
     model = _with_pairs(replace(model, reward=paid), np.flatnonzero(timed))
-    own = best_policy(model, first_largest(model.reward, model.first_pair))
+    graph = Graph(model)
+    own = best_policy(graph, graph.end_components(), first_largest(model.reward, model.first_pair))
     duration = duration[timed]
     amount = own.advantage + own.rounding + own.gain[model.pair_state] * duration
     leeway = margin[timed] + _NEGLIGIBLE * rounding[timed].max()

@@ -87,6 +87,13 @@ class AverageChain:
             gain[transient] = self._transient.solve(gain, False, accuracy)[transient]
         return np.asarray(gain)
 
+    def until_closed(self, right: Floats) -> Floats:
+        """The expected total of `right` before a closed class is entered."""
+        transient = self.member < 0
+        if not right[transient].any():
+            return np.zeros(self._size)
+        return self._transient.solve((transient * right)[:, None], False, 1e-12)[:, 0]
+
     def _visits(self, start: Floats, accuracy: float) -> Floats:
         """The transpose of `gain`."""
         if self.classes == 1:

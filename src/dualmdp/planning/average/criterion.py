@@ -11,12 +11,13 @@ from dualmdp.planning.average.chain import AverageChain
 from dualmdp.planning.average.evaluation import drift, durations
 from dualmdp.planning.average.iteration import Iterate, iterate
 from dualmdp.planning.average.multichain import best_policy
+from dualmdp.planning.components import Graph
 from dualmdp.planning.criterion import Criterion
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE, _typical_size
 from dualmdp.planning.values import Optimum, Values
 
 _LEAST_SCALE = 1e-15
-"""No state's scale counts as less than this fraction of the largest reward that the policy pays."""
+"""No state's scale counts as less than this fraction of a typical reward."""
 
 _INSTANT = 1e-3
 """In the search for a first policy, a step of duration 0 takes this part of the shortest other."""
@@ -45,11 +46,17 @@ class Average(Criterion):
         first = iterate(mdp if takes_time else _slowed(mdp), tolerance, guess)
         if takes_time and first.solved:
             return _one_gain(mdp, first, tolerance)
+        graph = Graph(mdp)
+        components = graph.end_components()
         with np.errstate(all="ignore"):  # The bias of a nearly closed set of states can overflow.
-            own = best_policy(mdp, first.choice)
-            least = _LEAST_SCALE * np.abs(mdp.reward[own.choice]).max()
-            allowed = tolerance or RELATIVE_TOLERANCE * np.maximum(own.scale, least)
-            errors = errors_of(own, np.zeros(mdp.states) + (0.0 if tolerance == 0 else allowed))
+            own = best_policy(graph, components, first.choice)
+            wanted = RELATIVE_TOLERANCE * own.scale
+            errors = errors_of(
+                own, components, wanted if tolerance is None else 0 * wanted + tolerance
+            )
+        # A gain of exactly 0 has no scale of its own, but may tie with rewards that cancel.
+        least = _typical_size(mdp.reward) * np.where(own.scale > 0, _LEAST_SCALE, 1.0)
+        allowed = tolerance or np.maximum(wanted, RELATIVE_TOLERANCE * least)
         return Optimum(own.gain, own.choice, mdp.pairs, errors, allowed, bias=own.bias)
 
     def chain(self, mdp: MDP, policy: Sparse) -> AverageChain:
@@ -67,7 +74,9 @@ class Average(Criterion):
         A pair that lowers the gain loses a little in every unit of time for ever, so its loss is
         ``inf``. Likewise, one that raises the gain of a policy that is not optimal has ``-inf``.
         """
-        change, noise = drift(mdp, values.value, noise=_SAME_GAIN * np.abs(values.value))
+        size = np.abs(values.value)
+        change, noise = drift(mdp, values.value, noise=_SAME_GAIN * size)
+        noise += 2.0**-50 * size[mdp.pair_state]
         finite = 0.0 - self.advantage(mdp, values)
         return np.where(np.abs(change) > noise, np.copysign(np.inf, -change), finite)
 

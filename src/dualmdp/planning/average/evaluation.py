@@ -38,12 +38,13 @@ class Evaluation:
         self._unit = unit_roundoff(mdp)
         self.advantage = mdp.reward
         self._correct()
+        self._refine()
 
     @cached_property
     def scale(self) -> Floats:
         return self.chain.gain(np.abs(self.mdp.reward[self.choice])[:, None])[:, 0]
 
-    def refine(self) -> None:
+    def _refine(self) -> None:
         """Correct the values until the policy's own advantages are 0 to within their rounding."""
         before = np.inf
         for _ in range(_MOST_CORRECTIONS):
@@ -56,6 +57,8 @@ class Evaluation:
     def _correct(self) -> None:
         step = self.chain.values(self.advantage[self.choice])
         self.gain, self.bias = self.gain + step.value, self.bias + step.relative
+        if self.chain.classes > 1:
+            self.gain += self.chain.until_closed(drift(self.mdp, self.gain)[0][self.choice])
         change, size = drift(self.mdp, step.relative)
         self._sum, self._size = self._sum + change, self._size + size
         earned = self.gain[self.mdp.pair_state] * durations(self.mdp)
@@ -75,8 +78,8 @@ def unit_roundoff(mdp: MDP) -> float:
 def drift(mdp: MDP, x: Floats, noise: Floats | None = None) -> tuple[Floats, Floats]:
     """For each pair, ``Px − x`` and the size of its terms.
 
-    If each x is known only to within its `noise`, smaller differences count as 0, and the second
-    array is the noise of the others.
+    If each x is known only to within its `noise`, the second array is instead the part of the first
+    that may be noise. States with exactly equal x add none, so a rare move to another x stands out.
     """
     change, size = np.empty(mdp.pairs), np.empty(mdp.pairs)
     given = x[:0] if noise is None else noise
@@ -94,8 +97,7 @@ def _drift(
             total = magnitude = 0.0
             for place in range(starts[pair], starts[pair + 1]):
                 difference = x[columns[place]] - x[state]
-                doubt = noise[columns[place]] + noise[state] if len(noise) else abs(difference)
-                if abs(difference) >= doubt:
-                    total += entries[place] * difference
-                    magnitude += entries[place] * doubt
+                doubt = noise[columns[place]] + noise[state] if len(noise) else np.inf
+                total += entries[place] * difference
+                magnitude += entries[place] * min(abs(difference), doubt)
             change[pair], size[pair] = total, magnitude

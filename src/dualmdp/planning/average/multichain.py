@@ -7,9 +7,9 @@ from dualmdp.core.errors import StateError
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.chain import AverageChain, classes_of
 from dualmdp.planning.average.evaluation import Evaluation, drift, durations
-from dualmdp.planning.components import Graph
+from dualmdp.planning.components import Components, Graph
 
-_GAIN_NOISE = 1e-12
+_GAIN_NOISE = 1e-14
 """Gains that differ by less than this fraction of their scales count as equal."""
 
 _NEGLIGIBLE = 1e-10
@@ -19,32 +19,60 @@ _PATIENCE = 4
 """The most rounds in which every improvement is negligible."""
 
 
-def best_policy(mdp: MDP, choice: Ints) -> Evaluation:
-    """Improve `choice` until no pair raises a state's gain or, keeping that, its bias."""
-    choice = _taking_time(mdp, choice)
+def best_policy(graph: Graph, components: Components, choice: Ints) -> Evaluation:
+    """Improve `choice` until no pair raises a state's gain or, keeping that, its bias.
+
+    `components` are the model's end components. If rounding makes a step lose, the best is kept.
+    """
+    own = best = Evaluation(graph.mdp, _taking_time(graph, choice))
     tried, idle = set(), 0
     while True:
-        own = Evaluation(mdp, choice)
-        own.refine()
-        tried.add(hash(choice.tobytes()))
-        choice, negligible = _improved(own)
+        tried.add(hash(own.choice.tobytes()))
+        choice, negligible = _higher_gain(own, graph, components), False
+        if (choice == own.choice).all():
+            choice, negligible = _higher_bias(own)
+        choice = _without_timeless_cycles(own, choice)
         idle += negligible
         if hash(choice.tobytes()) in tried or idle > _PATIENCE:
-            return own
+            return best
+        own = Evaluation(graph.mdp, choice)
+        if not (own.gain < best.gain - _NEGLIGIBLE * best.scale).any():
+            best = own
 
 
-def _improved(own: Evaluation) -> tuple[Ints, bool]:
-    """The next policy, and whether it is better only by a negligible amount."""
-    mdp, held = own.mdp, own.choice[own.mdp.pair_state]
+def _higher_gain(own: Evaluation, graph: Graph, components: Components) -> Ints:
+    """Head for the best gain in each end component or, if all have it, take the largest ``Pg``.
+
+    The first is decided by the graph, so it sees a better class however unlikely the way there is.
+    """
+    if own.chain.classes == 1:
+        return own.choice
+    label, noise = components.label, _GAIN_NOISE * own.scale
+    highest = np.full(components.number + 1, -np.inf)
+    np.maximum.at(highest, label, own.gain - noise)
+    behind = (label >= 0) & (own.gain + noise < highest[label])
+    if behind.any():
+        return np.where(behind, graph.route(~behind, components.inside).choice, own.choice)
+    change, noise = _gain_changes(own)
+    return _switched(own, np.where(components.inside, 0.0, change - noise))
+
+
+def _higher_bias(own: Evaluation) -> tuple[Ints, bool]:
+    """The best advantages among pairs that keep the gain, and whether all are negligible."""
+    held = own.choice[own.mdp.pair_state]
     margin = own.advantage - own.advantage[held] - own.rounding - own.rounding[held]
     if own.chain.classes > 1:
-        change, noise = drift(mdp, own.gain, noise=_GAIN_NOISE * own.scale)
-        change, noise = change - change[held], noise + noise[held]
-        if (change > noise).any():
-            return _switched(own, change - noise), False
+        change, noise = _gain_changes(own)
         margin[change < -noise] = -np.inf
-    choice = _without_timeless_cycles(own, _switched(own, margin))
+    choice = _switched(own, margin)
     return choice, not (margin > own.rounding * (_NEGLIGIBLE / 2.0**-50))[choice].any()
+
+
+def _gain_changes(own: Evaluation) -> tuple[Floats, Floats]:
+    """How far each pair's ``Pg`` exceeds that of the policy's, and how much of it may be noise."""
+    held = own.choice[own.mdp.pair_state]
+    change, noise = drift(own.mdp, own.gain, noise=_GAIN_NOISE * own.scale)
+    return change - change[held], noise + noise[held]
 
 
 def _switched(own: Evaluation, margin: Floats) -> Ints:
@@ -69,7 +97,7 @@ def _without_timeless_cycles(own: Evaluation, choice: Ints) -> Ints:
         pairs = choice[states]
         per_step = AverageChain(mdp.transitions[pairs][:, states], None)
         gain, scale = per_step.gain(np.c_[mdp.reward[pairs], np.abs(mdp.reward[pairs])]).T
-        gains = gain > _GAIN_NOISE * scale
+        gains = gain > _NEGLIGIBLE * scale
         if gains.any():
             raise StateError(
                 "state {state} is on a cycle of steps of duration 0 that gains each time round, so "
@@ -81,13 +109,14 @@ def _without_timeless_cycles(own: Evaluation, choice: Ints) -> Ints:
     return choice
 
 
-def _taking_time(mdp: MDP, choice: Ints) -> Ints:
+def _taking_time(graph: Graph, choice: Ints) -> Ints:
     """`choice`, or if it can stop the clock, a policy that heads for steps that take time."""
+    mdp = graph.mdp
     if not len(_timeless(mdp, choice)):
         return choice
     duration = durations(mdp)
     timed = by_group(np.maximum, duration, mdp.first_pair) > 0
-    heading = Graph(mdp).route(timed).choice
+    heading = graph.route(timed).choice
     stuck = ~timed & (heading < 0)
     if stuck.any():
         raise StateError(
