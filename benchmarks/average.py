@@ -29,7 +29,7 @@ from benchmarks.shared import best_time, print_table
 from benchmarks.solve import milliseconds
 from benchmarks.yardstick import geometric_mean
 
-CAP = 10
+CAP = 5
 SWEEPS = 2, 5, 20, 100, 500, 2000
 MOST_ENTRIES = 1.5e7
 STAY = 0.1

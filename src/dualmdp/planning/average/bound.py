@@ -30,12 +30,29 @@ def errors_of(own: Evaluation, components: Components, wanted: Floats) -> Floats
     No more is done to narrow it once it is within `wanted`.
     """
     choice = own.choice
-    model = replace(own.mdp, reward=own.advantage)
-    above = _excess(model, components, own.rounding, own.gain, wanted / 2)
-    negated = _with_pairs(replace(model, reward=-own.advantage), choice)
+    paid, rounding = _advantages(own, components, wanted)
+    above = _excess(replace(own.mdp, reward=paid), components, rounding, own.gain, wanted / 2)
+    negated = _with_pairs(replace(own.mdp, reward=-own.advantage), choice)
     member = own.chain.member
     classes = Components(member, member >= 0, own.chain.classes)
     return above + _excess(negated, classes, own.rounding[choice], -own.gain, wanted / 2)
+
+
+def _advantages(own: Evaluation, components: Components, wanted: Floats) -> tuple[Floats, Floats]:
+    """Each pair's advantage and its rounding, for an h that suits the pair's end component.
+
+    In one that the policy takes very long to leave, the bias is huge, and h = 0 serves better.
+    """
+    mdp, label = own.mdp, components.label
+    state, duration = mdp.pair_state, durations(mdp)
+    coarse = components.inside & (own.rounding > wanted[state] * duration / 8)
+    left = np.setdiff1d(label[state[coarse]], label[own.chain.member >= 0])
+    afresh, earned = np.isin(label, left)[state], own.gain[state] * duration
+    rounding = 2.0**-51 * (np.abs(mdp.reward) + np.abs(earned))
+    return (
+        np.where(afresh, mdp.reward - earned, own.advantage),
+        np.where(afresh, rounding, own.rounding),
+    )
 
 
 def _excess(
@@ -87,7 +104,8 @@ def _sharper_rates(model: MDP, rounding: Floats) -> Floats:
     own = best_policy(graph, graph.end_components(), first_largest(model.reward, model.first_pair))
     duration = duration[timed]
     amount = own.advantage + own.rounding + own.gain[model.pair_state] * duration
-    leeway = margin[timed] + _NEGLIGIBLE * rounding[timed].max()
+    leeway = margin[timed] + 4 * (own.rounding + own.rounding[own.choice[model.pair_state]])
+    leeway += _NEGLIGIBLE * rounding[timed].max()
     rates = np.full(len(timed), -np.inf)
     rates[timed] = _rates(amount - np.where(duration > 0, 0.0, leeway), duration)
     return rates

@@ -14,7 +14,7 @@ from dualmdp.planning.values import Values
 _FINEST = 1e-14
 """The accuracy of the long-run rates, on which every gain rests."""
 
-_NEARLY_ONE = 1 - 1e-9
+_NEARLY_ONE = 1 - 1e-5
 """The discount under which visits are counted to find each class's busiest state."""
 
 _SMALL = 150
@@ -57,9 +57,9 @@ class AverageChain:
 
     def values(self, right: Floats, accuracy: float = 1e-12) -> Values:
         columns = right.reshape(self._size, -1)
-        gain, duration = self.gain(columns, accuracy), self._duration[:, None]
+        gain, duration = self.gain(columns), self._duration[:, None]
         bias = self._total(columns - duration * gain, False, accuracy)
-        bias -= self.gain(duration * bias, accuracy)
+        bias -= self.gain(duration * bias)
         return Values(gain.reshape(right.shape), bias=bias.reshape(right.shape))
 
     def solve(self, right: Floats, *, transposed: bool = False, accuracy: float = 1e-12) -> Floats:
@@ -75,7 +75,7 @@ class AverageChain:
         visits = self._visits(start.reshape(self._size, -1), accuracy)
         return np.maximum(visits.reshape(start.shape), 0.0)
 
-    def gain(self, right: Floats, accuracy: float = 1e-12) -> Floats:
+    def gain(self, right: Floats) -> Floats:
         """The gain alone, for each column of a matrix."""
         of_class = self._rates @ right
         if self.classes == 1:
@@ -84,7 +84,7 @@ class AverageChain:
         if len(self._recurrent) < self._size:
             transient = self.member < 0
             gain[transient] = 0.0
-            gain[transient] = self._transient.solve(gain, False, accuracy)[transient]
+            gain[transient] = self._transient.solve(gain, False, _FINEST)[transient]
         return np.asarray(gain)
 
     def until_closed(self, right: Floats) -> Floats:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Sparse, by_group
+from dualmdp.core.arrays import Floats, Ints, Sparse, by_group
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.bound import errors_of
 from dualmdp.planning.average.chain import AverageChain
@@ -13,7 +13,7 @@ from dualmdp.planning.average.iteration import Iterate, iterate
 from dualmdp.planning.average.multichain import best_policy
 from dualmdp.planning.components import Graph
 from dualmdp.planning.criterion import Criterion
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE, _typical_size
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE, typical_size
 from dualmdp.planning.values import Optimum, Values
 
 _LEAST_SCALE = 1e-15
@@ -22,7 +22,7 @@ _LEAST_SCALE = 1e-15
 _INSTANT = 1e-3
 """In the search for a first policy, a step of duration 0 takes this part of the shortest other."""
 
-_SAME_GAIN = 1e-9
+_SAME_GAIN = 1e-13
 """`losses` takes gains as equal if they differ by less than this fraction of their size."""
 
 
@@ -44,20 +44,14 @@ class Average(Criterion):
         mdp = replace(mdp, ends=False) if mdp.ends else mdp
         takes_time = mdp.duration is None or mdp.duration.all()
         first = iterate(mdp if takes_time else _slowed(mdp), tolerance, guess)
-        if takes_time and first.solved:
+        if takes_time and first.resume_from is None:
             return _one_gain(mdp, first, tolerance)
-        graph = Graph(mdp)
-        components = graph.end_components()
+        start = first.choice if first.resume_from is None else first.resume_from
         with np.errstate(all="ignore"):  # The bias of a nearly closed set of states can overflow.
-            own = best_policy(graph, components, first.choice)
-            wanted = RELATIVE_TOLERANCE * own.scale
-            errors = errors_of(
-                own, components, wanted if tolerance is None else 0 * wanted + tolerance
-            )
-        # A gain of exactly 0 has no scale of its own, but may tie with rewards that cancel.
-        least = _typical_size(mdp.reward) * np.where(own.scale > 0, _LEAST_SCALE, 1.0)
-        allowed = tolerance or np.maximum(wanted, RELATIVE_TOLERANCE * least)
-        return Optimum(own.gain, own.choice, mdp.pairs, errors, allowed, bias=own.bias)
+            best = _any_gains(mdp, start, tolerance)
+        if takes_time and (best.errors > np.fmax(best.allowed, first.error)).all():
+            return _one_gain(mdp, first, tolerance)
+        return best
 
     def chain(self, mdp: MDP, policy: Sparse) -> AverageChain:
         duration = None if mdp.duration is None else policy @ mdp.duration
@@ -85,6 +79,19 @@ def _one_gain(mdp: MDP, found: Iterate, tolerance: float | None) -> Optimum:
     gain, errors = np.full(mdp.states, found.gain), np.full(mdp.states, found.error)
     allowed = tolerance or RELATIVE_TOLERANCE * abs(found.gain)
     return Optimum(gain, found.choice, mdp.pairs, errors, allowed, bias=found.bias)
+
+
+def _any_gains(mdp: MDP, choice: Ints, tolerance: float | None) -> Optimum:
+    graph = Graph(mdp)
+    components = graph.end_components()
+    own = best_policy(graph, components, choice)
+    wanted = RELATIVE_TOLERANCE * own.scale
+    aim = wanted if tolerance is None else np.full(mdp.states, tolerance)
+    errors = np.nan_to_num(errors_of(own, components, aim), nan=np.inf, posinf=np.inf)
+    # A gain of exactly 0 has no scale of its own, but may tie with rewards that cancel.
+    least = typical_size(mdp.reward) * np.where(own.scale > 0, _LEAST_SCALE, 1.0)
+    allowed = tolerance or np.fmax(wanted, RELATIVE_TOLERANCE * least)
+    return Optimum(own.gain, own.choice, mdp.pairs, errors, allowed, bias=own.bias)
 
 
 def _slowed(mdp: MDP) -> MDP:

@@ -18,9 +18,10 @@ from scipy.sparse import diags_array
 
 from dualmdp.core.arrays import Floats, Ints, sparse
 from dualmdp.core.mdp import MDP
-from dualmdp.planning.chain import UNDERFLOW, Chain
+from dualmdp.planning.bellman import ChainRows, follow
+from dualmdp.planning.chain import TINY, UNDERFLOW, Chain
 from dualmdp.planning.greedy import Greedy
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE, typical_size
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE, typical_size, optimise
 
 _RESOLUTION = 1e-4
 """The span allowed by default, as a fraction of a typical reward."""
@@ -28,24 +29,30 @@ _RESOLUTION = 1e-4
 _IN_SPAN, _IN_ERROR = 4, 5
 """Times one row's roundoff: a span that may be rounding alone, and the bound's allowance."""
 
+_OF_BIAS = 1e-12
+"""The mean of the bias is found as closely as the gain, or to this fraction of the bias's range."""
+
 # The rest trade the number of rounds against the work in each. No bound rests on them.
 _DISCOUNT = 1 - 1e-9
-_PATIENCE = 3  # Rounds in which neither the policy changes nor the span halves, before giving up.
-_MOST_ROUNDS = 50  # The same for rounds that do change the policy.
+_FINEST = 1e-3  # The least part of its residual that one solve aims to leave.
+_FAR_SIGHTED = 1 - 1e-6  # The discount of the policy that is offered if the iteration gives up.
+_PATIENCE = 2  # Rounds in which neither the policy changes nor the span halves, before giving up.
+_MOST_ROUNDS = 12  # The same for rounds that do change the policy.
 _OF_LAST, _OF_SPAN = 0.8, 0.05  # An evaluation leaves these parts of the last residual and span.
 
 
 class Iterate(NamedTuple):
     """Where the iteration stopped. The `error` holds for the `gain` and the regret in any case.
 
-    If `solved`, the error is allowed and the bias has a long-run mean of 0.
+    `resume_from` is None if the error is allowed and the bias has a long-run mean of 0. Otherwise
+    it is a good policy for another method to start from.
     """
 
     gain: float
     bias: Floats
     choice: Ints
     error: float
-    solved: bool
+    resume_from: Ints | None
 
 
 def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Iterate:
@@ -60,8 +67,9 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Iterate:
     greedy = Greedy(mdp, 1.0)
     if guess is not None:
         greedy.move(guess)
-    chain = Chain(greedy.rows, _DISCOUNT, ends=False)
+    chain = Chain(greedy.rows, _DISCOUNT, ends=False, centred=True)
     resolution = math.inf if tolerance else _RESOLUTION * typical_size(mdp.reward)
+    exact = tolerance == 0 or (tolerance is None and mdp.states <= TINY)
     allowed = least_span = math.inf
     idle = 0.0
     while True:
@@ -72,42 +80,58 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Iterate:
         roundoff = greedy.rounding * max(most, -least, greedy.largest)
         error = span + _IN_ERROR * roundoff
         if span < least_span / 2:
-            least_span, idle = span, 0.0
+            # The first evaluation often widens the span, so progress is measured from there.
+            least_span, idle = (span if allowed < math.inf else math.inf), 0.0
         else:
             idle += _PATIENCE / _MOST_ROUNDS if changed else 1.0
         at_rounding = span <= max(_IN_SPAN * roundoff, UNDERFLOW)
         wanted = tolerance or RELATIVE_TOLERANCE * max(low, -high, 0.0)
-        met = error <= wanted and span <= resolution and (at_rounding or tolerance != 0)
-        if met or at_rounding or idle >= _PATIENCE:
-            mean = _long_run_mean(chain, greedy.value, error) if met else None
+        met = error <= wanted and span <= resolution
+        if at_rounding or idle >= _PATIENCE or (met and not exact):
+            near = max(error if exact else wanted, _OF_BIAS * (most - least))
+            mean = _long_run_mean(chain, greedy.rows, greedy.value, near) if met else None
             bias = greedy.value - (mean or 0.0)
-            return Iterate(gain, bias, greedy.choice, error, solved=mean is not None)
+            unsettled = changed and not (met or at_rounding)
+            start = _far_sighted(mdp) if unsettled else greedy.choice
+            return Iterate(gain, bias, greedy.choice, error, start if mean is None else None)
 
         tighter = min(_OF_LAST * allowed, _OF_SPAN * span)
         allowed = tighter if changed or allowed == math.inf else 0.0
-        enough = max(min(wanted if tolerance != 0 else 0.0, resolution) / 8, roundoff / 4)
-        allowed = min(max(allowed, enough, 1e-6 * span), span / 8)
+        enough = max(min(0.0 if exact else wanted, resolution) / 8, roundoff / 4)
+        allowed = min(max(allowed, enough, _FINEST * span), span / 8)
         move = chain.solve_within(greedy.gain - gain, allowed)
         greedy.move(move - (move[0] + greedy.value[0]))
 
 
-def _long_run_mean(chain: Chain, bias: Floats, error: float) -> float | None:
-    """The mean of `bias` in the long run, or None if it depends on the start.
+def _far_sighted(mdp: MDP) -> Ints:
+    """A policy that is good at a discount near 1.
 
-    Each pass replaces x by its mean after a random number of steps, ``(1 − α)(I − αP)⁻¹x``. That
-    keeps the long-run mean, which lies between the least and the largest x.
+    In a maze, policy iteration carries news of a reward only one state further in each round. The
+    discounted solver's Gauss-Seidel passes carry it all the way.
     """
-    x, mean, before = bias, 0.0, math.inf
-    allowed = max(error, 1e-13 * float(np.ptp(bias)))
+    tolerance = _RESOLUTION * typical_size(mdp.reward) / (1 - _FAR_SIGHTED)
+    return optimise(mdp, _FAR_SIGHTED, tolerance).choice
+
+
+def _long_run_mean(chain: Chain, rows: ChainRows, bias: Floats, allowed: float) -> float | None:
+    """The mean of `bias` in the long run, to within `allowed`. None if it depends on the start.
+
+    It is the gain of the chain that pays `bias`, so Odoni's interval holds it too.
+    """
+    x, mean, before = bias.copy(), 0.0, math.inf
     while True:
         low, high = float(x.min()), float(x.max())
         mean += (low + high) / 2
-        if high - low <= 4 * allowed:
+        if high - low <= 2 * allowed:
             return mean
-        if high - low > before / 2:
+        if not high - low <= before / 2:
             return None
         before = high - low
-        x = (1 - _DISCOUNT) * chain.solve_within(x - (low + high) / 2, max(allowed, 1e-6 * before))
+        x -= (low + high) / 2
+        move = chain.solve_within(x, max(allowed / 2, _FINEST * before))
+        move -= move[0]
+        follow(0, len(x), rows[:], 1.0, x, move, x)
+        x -= move
 
 
 def _equal_steps(mdp: MDP, step: float) -> MDP:
