@@ -1,10 +1,12 @@
 """The most that a next state can be worth when transitions lie in a Kullback-Leibler ball."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, sparse, unpack
+from dualmdp.core.arrays import Floats, Ints, Sparse, sparse, unpack
 from dualmdp.core.mdp import MDP
 from dualmdp.runtime.jit import Unpacked, kernel
 
@@ -13,6 +15,12 @@ _NEWTON_STEPS, _NEWTON_ACCURACY, _LONGEST_LOG_STEP = 20, 1e-3, 4.0
 
 _UNBOUNDED_RADIUS = 30
 """A wider ball can move all but exp(−30), about 1e-13, of its mass, so it is taken to move all."""
+
+_Arrays = tuple[Unpacked, Floats, Floats, float, int]
+"""Centres, endings and radii, the most that is to be had outside the states, and the stages."""
+
+_Out = tuple[Floats, Ints, Floats]
+"""The bounds, and the columns and entries of the transitions that reach them."""
 
 
 @dataclass(frozen=True)
@@ -43,21 +51,31 @@ class Balls:
 
         Where a cheaper bound is already below `needed`, that one is given.
         """
+        needed = np.full(self.centre.pairs, -np.inf) if needed is None else needed
+        return self._tilted(_tilt, value, beyond, needed)
+
+    def induce(
+        self, reward: Floats, discount: float, weight: Floats, value: Floats, beyond: float
+    ) -> "Tilt":
+        """Backward induction in an unrolled model, with `best_future` at each stage.
+
+        `value` comes with the terminal worths, and is filled in. Each state takes its best pair or,
+        if `weight` is not empty, each pair with that probability.
+        """
+        choice = self.centre.first_pair, reward, discount, weight
+        return self._tilted(partial(_induce, choice), value, beyond, np.empty(self.centre.pairs))
+
+    def _tilted(
+        self, fill: Callable[..., None], value: Floats, beyond: float, needed: Floats
+    ) -> "Tilt":
         starts, _, entries = matrix = unpack(self.centre.transitions)
         pairs = self.centre.pairs
-        stages = self.centre.stages
-        following = value.reshape(stages + 1, -1)[1:] if stages else value[None]
-        best_state = following.argmax(axis=1)
-        if stages:
-            best_state += following.shape[1] * np.arange(1, stages + 1)
-        top = np.maximum(value[best_state], max(beyond, 0.0 if self.can_end else -np.inf))
-        tops = top, best_state, top == value[best_state]
-        needed = np.full(pairs, -np.inf) if needed is None else needed
         bound, tilted = np.empty(pairs), np.zeros(len(entries) + pairs)
         successors = np.empty(len(tilted), np.int32)
         work = np.empty((2, np.diff(starts).max(initial=0) + 1))
-        out = bound, successors, tilted
-        _tilt(matrix, self.ending, self.radius, value, tops, needed, work, out)
+        outside = max(beyond, 0.0 if self.can_end else -np.inf)
+        balls = matrix, self.ending, self.radius, outside, self.centre.stages
+        fill(balls, value, needed, work, (bound, successors, tilted))
         return Tilt(bound, sparse(starts + np.arange(pairs + 1), successors, tilted, len(value)))
 
 
@@ -70,39 +88,71 @@ class Tilt:
 
 
 @kernel
-def _tilt(
-    matrix: Unpacked,
-    ending: Floats,
-    radius: Floats,
+def _tilt(balls: _Arrays, value: Floats, needed: Floats, work: Floats, out: _Out) -> None:
+    for stage in range(max(balls[4], 1)):
+        _tilt_stage(stage, balls, value, needed, work, out)
+
+
+@kernel
+def _induce(
+    choice: tuple[Ints, Floats, float, Floats],
+    balls: _Arrays,
     value: Floats,
-    tops: tuple[Floats, Ints, Bools],
     needed: Floats,
     work: Floats,
-    out: tuple[Floats, Ints, Floats],
+    out: _Out,
 ) -> None:
-    """Row p of the result has one more entry than the centre's, for mass moved to the top.
+    first_pair, reward, discount, weight = choice
+    (starts, columns, entries), stages, bound = balls[0], balls[4], out[0]
+    size = len(value) // (stages + 1)
+    for stage in range(stages - 1, -1, -1):
+        # A pair needs no close bound if it is never taken, or loses to another's centre.
+        for state in range(stage * size, (stage + 1) * size):
+            best = -np.inf
+            for pair in range(first_pair[state], first_pair[state + 1]):
+                future = 0.0
+                for place in range(starts[pair], starts[pair + 1]):
+                    future += entries[place] * value[columns[place]]
+                best = max(best, reward[pair] + discount * future)
+            for pair in range(first_pair[state], first_pair[state + 1]):
+                needed[pair] = (best - reward[pair]) / max(discount, 1e-200)
+                if len(weight):
+                    needed[pair] = -np.inf if weight[pair] else np.inf
+        _tilt_stage(stage, balls, value, needed, work, out)
+        for state in range(stage * size, (stage + 1) * size):
+            for pair in range(first_pair[state], first_pair[state + 1]):
+                most = reward[pair] + discount * bound[pair]
+                if len(weight):
+                    value[state] += weight[pair] * most
+                elif pair == first_pair[state] or most > value[state]:
+                    value[state] = most
 
-    `tops` has, for each stage, the highest next value, the best state, and whether that has it.
-    """
-    top, best_state, top_is_state = tops
-    starts, columns, entries = matrix
+
+@kernel
+def _tilt_stage(
+    stage: int, balls: _Arrays, value: Floats, needed: Floats, work: Floats, out: _Out
+) -> None:
+    """Row p of the result has one more entry than the centre's, for mass moved to the top."""
+    (starts, columns, entries), ending, radius, outside, stages = balls
     bound, successors, tilted = out
     chance, returns = work[0], work[1]
-    for pair in range(len(bound)):
-        stage = pair // (len(bound) // len(top))
+    states, pairs = len(value) // (stages + 1), len(bound) // max(stages, 1)
+    best_state = first = (stage + 1) * states if stages else 0
+    for state in range(first, first + states):
+        best_state = state if value[state] > value[best_state] else best_state
+    top = max(value[best_state], outside)
+    for pair in range(stage * pairs, (stage + 1) * pairs):
         begin, size = np.int64(starts[pair]), np.int64(starts[pair + 1] - starts[pair])
         for j in range(size):
             chance[j], returns[j] = entries[begin + j], value[columns[begin + j]]
             successors[begin + pair + j] = columns[begin + j]
         chance[size], returns[size] = ending[pair], 0.0
         outcomes = size + (ending[pair] > 0)
-        bound[pair], moved = _maximise(
-            chance, returns, outcomes, radius[pair], top[stage], needed[pair]
-        )
+        bound[pair], moved = _maximise(chance, returns, outcomes, radius[pair], top, needed[pair])
         for j in range(size):
             tilted[begin + pair + j] = chance[j]
-        successors[begin + pair + size] = best_state[stage]
-        tilted[begin + pair + size] = moved if top_is_state[stage] else 0.0
+        successors[begin + pair + size] = best_state
+        tilted[begin + pair + size] = moved if top == value[best_state] else 0.0
 
 
 @kernel

@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualmdp.certificates.balls import Balls
-from dualmdp.core.arrays import Floats, Sparse, expected, scaled_rows, sparse
+from dualmdp.core.arrays import Floats, Sparse, expected, first_largest, scaled_rows, sparse, totals
 from dualmdp.core.errors import StateError
 from dualmdp.core.mdp import MDP, deterministic
 from dualmdp.planning.average.criterion import Average
 from dualmdp.planning.criterion import Criterion
+from dualmdp.planning.horizon.unrolling import terminal_worths
 from dualmdp.planning.values import Values
 
 # These only trade time against tightness: the result is an upper bound wherever iteration stops.
@@ -48,7 +49,7 @@ class Optimism:
         return bool(np.isfinite(self.value).all())
 
     def visits(self, criterion: Criterion, start: Floats) -> Floats:
-        accuracy = criterion.residual_for(self.model, _VISITS_ACCURACY)
+        accuracy = criterion.residual_for(_VISITS_ACCURACY)
         return criterion.chain(self.model, self.policy).visits(start, accuracy)
 
 
@@ -62,13 +63,14 @@ def optimism(
 ) -> Optimism:
     """Bound the value of the best policy, or of a fixed one, over all models in the balls.
 
-    Policy iteration runs over the models, and the bound rests on the last Bellman residual alone.
+    Without a horizon, policy iteration runs over the models, and the bound rests on the last
+    Bellman residual alone.
     """
     model = replace(balls.centre, reward=reward, ends=True, terminal_values=terminal_values)
     search = _Search(balls, reward, criterion, beyond, fixed)
-    if share := criterion.step_share(model):
-        return search.with_slack(model, share)
-    return search.with_lift(model)
+    if model.stages:
+        return search.by_stages(model)
+    return search.with_slack(model) if criterion.discount < 1 else search.with_lift(model)
 
 
 @dataclass
@@ -79,14 +81,26 @@ class _Search:
     beyond: float
     fixed: Sparse | None
 
-    def with_slack(self, model: MDP, share: float) -> Optimism:
-        """With a discount or a horizon, a value plus its residual at every step is a bound."""
+    def by_stages(self, model: MDP) -> Optimism:
+        criterion, policy = self.criterion, self.fixed
+        weight = np.zeros(0) if policy is None else totals(policy.indices, policy.data, model.pairs)
+        value = terminal_worths(model).copy()
+        tilt = self.balls.induce(self.reward, criterion.discount, weight, value, self.beyond)
+        if policy is None:
+            returns = self.reward + criterion.present(tilt.bound)
+            policy = deterministic(first_largest(returns, model.first_pair), model.pairs)
+        return Optimism(
+            value, value, tilt.bound, replace(model, transitions=tilt.transitions), policy
+        )
+
+    def with_slack(self, model: MDP) -> Optimism:
+        """With a discount, a value plus its largest residual at every step is a bound."""
         first, values = None, Values(np.zeros(model.states))
         for _ in range(_MOST_MODELS):
             values, policy = self._solve(model, values, None)
             value = values.value
             residual, future, better = self._improve(model, value, 0.0)
-            slack = max(residual, 0.0) / share
+            slack = max(residual, 0.0) / (1 - self.criterion.discount)
             first = value if first is None else first
             enough = _SLACK_OF_RISE * (value - first).mean() + _SLACK_OF_VALUE * np.abs(value).max()
             if slack <= enough:

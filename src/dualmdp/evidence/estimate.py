@@ -313,7 +313,7 @@ class PolicyEstimate:
 
     @property
     def _rough_accuracy(self) -> float:
-        return self.model.criterion.residual_for(self.mdp, _MARGIN_ACCURACY)
+        return self.model.criterion.residual_for(_MARGIN_ACCURACY)
 
     def _from_start(self, values: Floats) -> float:
         start = self.model.start

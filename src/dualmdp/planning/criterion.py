@@ -13,7 +13,7 @@ from dualmdp.planning.values import Optimum, System, Values
 Amount = TypeVar("Amount", float, Floats)
 
 _LONG_RUN = 1e5
-"""Steps by which a residual is taken to be magnified, where no discount or horizon limits them."""
+"""Steps by which a residual is taken to be magnified, where no discount limits them."""
 
 
 @dataclass(frozen=True)
@@ -71,19 +71,12 @@ class Criterion(ABC):
 
     def present(self, next_value: Amount) -> Amount:
         """What a value one step ahead counts for now."""
-        return self.discount * next_value
+        return next_value if self.discount == 1 else self.discount * next_value
 
     def next_value(self, present: Floats) -> Floats:
         """The inverse of `present`. At a discount of 0 no next value is large enough."""
         return present / max(self.discount, 1e-200)
 
-    def step_share(self, mdp: MDP) -> float:
-        """The least share that one step has in a run's discounted length, or 0 if there is none.
-
-        A Bellman residual over this share bounds the error of a value.
-        """
-        return max(1 - self.discount, 1 / mdp.stages if mdp.stages else 0.0)
-
-    def residual_for(self, mdp: MDP, accuracy: float) -> float:
+    def residual_for(self, accuracy: float) -> float:
         """The relative residual at which a linear solve has about this relative error."""
-        return accuracy * (self.step_share(mdp) or 1 / _LONG_RUN)
+        return accuracy * (1 - self.discount or 1 / _LONG_RUN)
