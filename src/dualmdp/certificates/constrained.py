@@ -48,7 +48,7 @@ class LimitedUse:
 
     @property
     def margin_cost(self) -> float:
-        if not (self.unproven and self.surely_within):
+        if not (self.unproven and self.surely_within and self.unproven.reward.finite):
             return 0.0
         return self.unproven.reward.start_value - self.reward.start_value
 
@@ -67,11 +67,12 @@ class LimitedUse:
         ``reward − λ·costs``, plus ``λ·(limits − use)``."""
         priced = self.certify(self.priced)
         unused = [each.limit for each in self.limits] - self.intervals[:, 0]
-        terms = np.append(priced.regret, self.prices * np.maximum(unused, 0.0))
+        unused = np.where(self.prices > 0, np.maximum(unused, 0.0), 0.0)
+        terms = np.append(priced.regret, self.prices * unused)
 
         def shares() -> Floats:
             weights = np.append(_REGRET_WEIGHT, np.ones(len(self.sides)))
-            if self.surely_within and terms.any():
+            if self.surely_within and 0 < terms.sum() < np.inf:
                 weights = np.append(terms[0], terms[1:] + max(self.margin_cost, 0.0))
             each = [priced.shares(), *(value_shares(side.fair) for side in self.sides)]
             for number, side in enumerate(self.unproven.sides if self.unproven else (), 1):

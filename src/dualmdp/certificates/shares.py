@@ -42,6 +42,8 @@ def regret_shares(estimate: PolicyEstimate, rng: np.random.Generator) -> Floats:
 
 def value_shares(estimate: PolicyEstimate) -> Floats:
     """Each pair's share in the variance of the policy's estimated value."""
+    if not estimate.finite:
+        return np.ones(estimate.mdp.pairs)
     deviations, unseen = _errors(estimate)
     occupancy: Floats = estimate.visits() @ estimate.policy
     measured = occupancy**2 * (row_products(deviations, deviations) + unseen**2)

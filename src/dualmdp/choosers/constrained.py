@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dualmdp.core.mdp import MDP
 from dualmdp.certificates.bound import Certify
 from dualmdp.certificates.constrained import LimitedUse, use_of
 from dualmdp.choosers.base import Choice, Maximiser
@@ -42,18 +43,28 @@ class WithinLimits:
                 return _with_use(unlimited, use, use.prices)
 
         costs = -np.array([side.mdp.reward for side in sides])
-        trusted = replace(reward.mdp, reward=self.free.objective(reward))
-        planner = ConstrainedPlanner(trusted, costs, reward.criterion, reward.start)
+        objective = self.free.objective(reward)
 
-        def attempt(margin: Floats) -> tuple[ConstrainedPlan, LimitedUse]:
-            plan = planner.solve(limits - margin)
+        def planned(mdp: MDP) -> tuple[ConstrainedPlanner, ConstrainedPlan]:
+            trusted = replace(mdp, reward=objective)
+            planner = ConstrainedPlanner(trusted, costs, reward.criterion, reward.start)
+            return planner, planner.solve(limits)
+
+        reward, (planner, full) = reward.solved(planned)
+
+        def checked(plan: ConstrainedPlan) -> tuple[ConstrainedPlan, LimitedUse]:
             estimate = reward.of_policy(plan.policy, Selection.INDIRECT)
             return plan, use_of(estimate, _on_sides(sides, plan.policy), plan.prices, certify)
 
+        def attempt(margin: Floats) -> tuple[ConstrainedPlan, LimitedUse]:
+            return checked(planner.solve(limits - margin))
+
         margin = too_small = np.zeros(len(sides))
-        full, full_use = plan, use = attempt(margin)
+        plan, full_use = checked(full)
+        use = full_use
         for number in range(_TIGHTENINGS):
-            if not plan.feasible or use.surely_within:
+            # No margin makes up for a use that the samples do not yet bound.
+            if not plan.feasible or use.surely_within or np.isinf(use.intervals[:, 1]).any():
                 break
             too_small = margin
             margin = np.maximum(margin, use.intervals[:, 1] - plan.use)

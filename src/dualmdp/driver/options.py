@@ -184,8 +184,6 @@ def _goal(kind: Kind, problem: Statement, objective: Objective, given: dict[str,
     """The problem's own goal, with what the options that were given override or add."""
     goal, limits = problem.goal(objective), []
     if objective.average:
-        if goal.can_end and kind == Kind.MODEL:
-            raise ending_run("the model has terminal states, or outcomes that end the run")
         goal = replace(goal, can_end=False)
     ranges = problem.side_cost_ranges | given.get("side_cost_ranges", {})
     for name, limit in given.get("constraints", {}).items():

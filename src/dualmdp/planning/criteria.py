@@ -44,4 +44,4 @@ def criterion_of(goal: Goal) -> Criterion:
         return Average()
     if objective.horizon:
         return Horizon(discount, objective.horizon)
-    return Total() if discount == 1 else Discounted(discount)
+    return Total(timed=goal.discounts_by_duration) if discount == 1 else Discounted(discount)
