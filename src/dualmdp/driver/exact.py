@@ -15,6 +15,7 @@ from dualmdp.core.objective import Objective
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Certificate, Conclusion, Constraint, Solution
 from dualmdp.driver import exact_notes
+from dualmdp.driver.final_notes import final_notes
 from dualmdp.driver.options import Kind, Statement, options_for
 from dualmdp.driver.posed import posed
 from dualmdp.driver.side_names import limited_first
@@ -137,10 +138,11 @@ class Exact:
         more.setdefault("losses", partial(self.criterion.losses, self.mdp, own))
         occupancy = partial(self.criterion.occupancy, self.mdp, policy, self._start)
         missed = missed or self._missed_in_a_state(own)
-        notes = (*self._model.notes_for(self._options.goal.objective), *notes)
+        goal, space = self._options.goal, self._model.known.space
+        notes = (*self._model.notes_for(goal.objective), *final_notes(goal, space), *notes)
         return Conclusion(
-            self._model.known.space,
-            self._options.goal,
+            space,
+            goal,
             Solution(own.value, policy, occupancy, bias=own.bias, **more).with_side_costs(
                 self._side
             ),

@@ -44,11 +44,11 @@ def missed_within_limits(
 ) -> str | None:
     if regret <= allowed:
         return None
-    if plan.undecided is None:
+    if not plan.short:
         return f"Rounding keeps the bound on regret at {regret:.3g}, above {allowed:.3g}."
     return (
-        f"The best plan within the limits {_draws_lots(space, plan.undecided)} This policy is the "
-        f"best that was found without that, and is up to {regret:.3g} worse than the plan."
+        f"This policy is the best that was found, and is up to {regret:.3g} worse than the best "
+        f"plan within the limits, which {_obstacle(space, plan)}."
     )
 
 
@@ -56,16 +56,18 @@ def infeasible(goal: Goal, space: Space, least: Floats, plan: ConstrainedPlan) -
     limits = {each.name: each.limit for each in goal.limits}
     reachable = dict(zip(limits, least.tolist(), strict=True))
     alone = [name for name in limits if reachable[name] > limits[name]]
+    start = space.distribution(goal.start)
     policy = "policy without an endless loss" if goal.objective.total else "policy"
-    if plan.undecided is not None:
+    if plan.short:
         problem = (
             "no policy was found that keeps to the limits. There is a plan that does, but it "
-            + _draws_lots(space, plan.undecided)[:-1]
+            + _obstacle(space, plan)
         )
-    elif (least == np.inf).all():
+    elif (lost := (plan.priced.value[: len(start)] == -np.inf) & (start > 0)).any():
         problem = (
-            "from the start, every policy risks going on for ever while it loses or runs up a "
-            "limited side cost; give a discount below 1, a horizon or average=True"
+            f"from {_states(space, lost)}, every policy risks going on for ever while it loses or "
+            "runs up a limited side cost; give another start, a discount below 1, a horizon or "
+            "average=True"
         )
     elif alone:
         problem = "; ".join(
@@ -87,12 +89,18 @@ def infeasible(goal: Goal, space: Space, least: Floats, plan: ConstrainedPlan) -
     return error
 
 
-def _draws_lots(space: Space, state: int) -> str:
-    label = show(space.states[state])
+def _obstacle(space: Space, plan: ConstrainedPlan) -> str:
+    """Why no stationary policy stands for the best plan."""
+    if plan.undecided is None:
+        return (
+            "mixes ways of running that do not meet. A policy that acts alike on every visit must "
+            "pass between them, and the limits or rounding leave no room for that; raise a limit "
+            "a little, or the tolerance"
+        )
     return (
-        f"draws lots once on whether to stay for ever in or around state {label}, "
-        "which a policy that acts alike on every visit cannot do. To allow it, add an action there "
-        "that stays for good, by leading to a copy of those states with no way out."
+        "draws lots once on whether to stay for ever in or around state "
+        f"{show(space.states[plan.undecided])}. A policy that acts alike on every visit cannot do "
+        "that. To allow it, add an action there that leads to a copy of those states with no way out"
     )
 
 

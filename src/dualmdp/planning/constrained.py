@@ -45,9 +45,11 @@ class ConstrainedPlan:
         The size of the rewards and priced side costs that make up the ceiling.
     rare : bool
         The policy comes near the ceiling only by taking some actions very seldom.
+    short : bool
+        Some plan within the limits is better than any stationary policy that was found. If none
+        was found within the limits, `feasible` is false.
     undecided : int or None
-        The best plan draws lots once on whether to stay near this state for ever, which no
-        stationary policy can. `policy` is then the best that was found, if any is feasible.
+        If that is the cause, a state near which the plan draws lots on whether to stay for ever.
     """
 
     policy: Sparse
@@ -58,6 +60,7 @@ class ConstrainedPlan:
     ceiling: float
     scale: float
     rare: bool = False
+    short: bool = False
     undecided: int | None = None
 
 
@@ -97,8 +100,9 @@ class ConstrainedPlanner:
             mix.priced.plus(columns.terminal_values),
             columns.ceiling(mix),
             mix.size,
-            found.rare,
-            found.undecided,
+            rare=found.rare,
+            short=mix.feasible and found.value < mix.totals[0] - _FOR_THE_POLICY * allowed,
+            undecided=found.undecided,
         )
 
     def evaluate(self, plan: ConstrainedPlan) -> Optimum:

@@ -21,6 +21,9 @@ from dualmdp.planning.columns.endless import EndlessColumns, Parts, reached
 from dualmdp.planning.components import Components, Graph, closed_classes
 from dualmdp.planning.total.criterion import Total
 
+_DETOUR = 1e6
+"""The steps by which a link goes round a pair that a limit of 0 rules out, if it can."""
+
 
 class AverageColumns(EndlessColumns):
     """A column's visits are long-run rates."""
@@ -122,6 +125,7 @@ class AverageColumns(EndlessColumns):
         sizes = np.bincount(component, minlength=number)
         first = offsets(sizes)[:-1]
         lengths = 1 + (np.abs(self.numbers) / mix.scale[:, None]).sum(axis=0)
+        lengths[self._ruled_out(mix)] += _DETOUR
         link = np.zeros(self.mdp.pairs)
         for leg in range(sizes.max()):
             going = np.flatnonzero(sizes > max(leg, 1))

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, first_largest
 from dualmdp.core.mdp import deterministic
 from dualmdp.planning.chain import UNDERFLOW
 from dualmdp.planning.columns.base import Columns, Found, Mix, only
@@ -33,6 +33,9 @@ _LINK_WEIGHTS = 0.5 ** np.arange(1, 40)
 
 _LARGER_LOSSES = 1.0, 30.0, 1e3, 1e5
 """Multiples of the loss allowed. If rounding breaks a limit at one ε, a larger ε is tried."""
+
+_MARGIN = 1e-8
+"""The share of a limit that is left for rounding, which a link of weight ε magnifies by 1/ε."""
 
 _RARE = 1e-3
 """A link of less weight than this shows in few runs of ordinary length."""
@@ -55,12 +58,13 @@ class Parts(NamedTuple):
     link_totals: Floats
     link_mass: Floats
 
-    def shares(self, mix: Mix, link: float) -> tuple[Floats, float] | None:
+    def shares(self, mix: Mix, link: float, margin: float = 0.0) -> tuple[Floats, float] | None:
         """The best shares within the limits beside a link of that weight, and the value in all."""
         from scipy.optimize import linprog
 
         totals = self.totals.T / mix.scale[:, None]
         room = np.maximum(mix.limits, mix.totals[1:]) - link * self.link_totals[1:]
+        room -= margin * np.abs(mix.limits)
         mass = self.mass - link * self.link_mass
         solution = linprog(
             -totals[0], totals[1:], room / mix.scale[1:], self.groups, mass, options=HIGHS
@@ -74,7 +78,7 @@ class Parts(NamedTuple):
         """Shares, the largest ε that loses no more than `loss`, and whether that ε is rare."""
         for multiple in _LARGER_LOSSES:
             for link in _LINK_WEIGHTS:
-                found = self.shares(mix, link)
+                found = self.shares(mix, link, _MARGIN) or self.shares(mix, link)
                 if found and found[1] >= mix.totals[0] - multiple * loss:
                     yield found[0], link, bool(link < _RARE)
                     break
@@ -92,22 +96,33 @@ class EndlessColumns(Columns, ABC):
         """A state where the mix stays and also leaves, and sets of pairs that each avoid that."""
 
     def policy(self, mix: Mix, loss: float) -> Found:
-        best = None
-        for weight, rare in self._candidates(mix, loss):
-            found = Found(weight, self._value_within(mix, self.totals_of(weight)), rare)
-            if best is None or found.value > best.value:
-                best = found
-            if not mix.feasible or found.value >= mix.totals[0] - loss:
-                return best
-            if rare and found.value > -np.inf:
-                break  # The links that follow lose more.
-        assert best
+        best = self._first_near(mix, loss)
+        if not mix.feasible or best.value >= mix.totals[0] - loss:
+            return best
+        if not self._restrictions(mix)[1]:
+            # A link may need room within the limits that only other columns can make.
+            lower = self.generate(mix.limits - loss / mix.size / 2 * np.abs(mix.limits))
+            if lower.feasible:
+                found = self._first_near(replace(lower, limits=mix.limits), loss / 2)
+                best = found if found.value > best.value else best
         # A single column is always a stationary policy.
-        values = [self._value_within(mix, totals) for totals in self.master.totals]
-        number = np.where(self.master.is_policy, values, -np.inf).argmax()
-        if self.master.is_policy[number] and values[number] > best.value:
-            return Found(self._weight_of_column(self.columns[number].choice), values[number])
+        values = np.array([self._value_within(mix, totals) for totals in self.master.totals])
+        values[~self.master.is_policy] = -np.inf
+        if values.max() > best.value:
+            return Found(self._weight_of_column(self.columns[values.argmax()].choice), values.max())
         return best
+
+    def _first_near(self, mix: Mix, loss: float) -> Found:
+        """The first candidate that is worth as much as the mix, less `loss`, or else the best."""
+        tried = []
+        for weight, rare in self._candidates(mix, loss):
+            weight = self._summing_to_one(weight) if rare else weight
+            value = self._value_within(mix, self.totals_of(weight))
+            tried.append(Found(weight, value, rare))
+            # After a link that keeps to the limits, those that follow only lose more.
+            if not mix.feasible or value >= mix.totals[0] - loss or (rare and value > -np.inf):
+                break
+        return max(tried, key=lambda found: found.value)
 
     def best_policy(self, mix: Mix, loss: float) -> Found:
         """Branch and bound on the pairs allowed, taking the highest bound and then the newest."""
@@ -148,6 +163,19 @@ class EndlessColumns(Columns, ABC):
         visits = Total().chain(replace(self.mdp, ends=True), policy).visits(1.0 * start)
         visits = np.maximum(visits, UNDERFLOW) * reached(policy @ self.mdp.transitions, start > 0)
         return visits @ policy, visits
+
+    def _summing_to_one(self, weight: Floats) -> Floats:
+        """Probabilities whose sum is exactly 1. Beside ε, a sum that is off by δ is an error δ/ε."""
+        weight = np.where(weight > 0, np.maximum((weight + 1) - 1, 2.0**-52), 0.0)
+        largest = first_largest(weight, self.first_pair)
+        excess = by_group(np.add, weight, self.first_pair) - 1
+        weight[largest[largest >= 0]] -= excess[largest >= 0]
+        return weight
+
+    def _ruled_out(self, mix: Mix) -> Bools:
+        """The pairs with a side cost that has a limit of 0, and that nothing makes up for."""
+        costs = self.numbers[1:]
+        return np.asarray((costs[(mix.limits == 0) & (costs >= 0).all(axis=1)] > 0).any(axis=0))
 
     def _has(self, flow: Floats) -> Bools:
         """The states that have some of the flow."""

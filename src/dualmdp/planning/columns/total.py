@@ -78,13 +78,15 @@ class TotalColumns(EndlessColumns):
         return self.criterion.occupancy(self.mdp, randomised(weight, self.first_pair), self.start)
 
     def _price(self, weights: Floats) -> Optimum | None:
-        """The criterion's solver serves unless it refuses a cycle, or rests where it may not."""
+        """The criterion's solver serves unless cycles defeat it, or it rests where it may not."""
         reward = weights @ self.numbers
         best, self._residual = None, 0.0
         with suppress(StateError):
             best = self.criterion.optimise(
                 only(replace(self.mdp, reward=reward), self._usable), 0.0
             )
+        if best and (best.errors > best.allowed).any():
+            best = None
         if best:
             choice = np.append(np.flatnonzero(self._usable), -1)[best.choice]
             choice[(self._closed(choice) >= 0) & (self._free.label >= 0) & (best.value == 0)] = -1
@@ -159,29 +161,34 @@ class TotalColumns(EndlessColumns):
 
     def _candidates(self, mix: Mix, loss: float) -> Iterator[tuple[Floats, bool]]:
         yield self._stationary(self.flow(mix.shares), self._rest(mix.shares), mix), False
-        used, is_policy = np.flatnonzero(mix.shares), self.master.is_policy
-        if is_policy[used].all():
+        used = np.flatnonzero(mix.shares)
+        is_policy = self.master.is_policy[used]
+        if is_policy.all():
             return
-        # The link goes to each cycle of the mix, and from there on as the mix's main policy does.
-        onward = self.columns[(mix.shares * is_policy).argmax()].choice
-        link, stopped, trips = np.zeros(self.mdp.pairs), np.zeros(self.mdp.states), 0
-        for number in used[~is_policy[used]]:
-            on_cycle = self.columns[number].choice >= 0
-            route = self._graph.route(on_cycle, self._usable)
-            there, arrived = self._walk(np.where(route.arrives, route.choice, onward), self.start)
-            back, ended = self._walk(onward, arrived * on_cycle)
-            link += there + back
-            stopped += (ended + arrived * ~route.arrives) * (onward < 0)
-            trips += 1
-        groups = csr_array(1.0 * is_policy[None, used])
-        parts = Parts(
-            self.master.totals[used], groups, np.ones(1), self.numbers @ link, np.array([trips])
-        )
+        link, stopped = self._link(mix)
+        groups, one = csr_array(1.0 * is_policy[None]), np.ones(1)
+        parts = Parts(self.master.totals[used], groups, one, self.numbers @ link, one)
         for found, weight, rare in parts.linked(mix, loss):
             shares = np.zeros(len(mix.shares))
             shares[used] = found
             flow, rest = self.flow(shares) + weight * link, self._rest(shares) + weight * stopped
             yield self._stationary(flow, rest, mix), rare
+
+    def _link(self, mix: Mix) -> tuple[Floats, Floats]:
+        """The flow and the rest of going to a cycle of the mix, and then on by its main policy."""
+        is_policy = self.master.is_policy[: len(mix.shares)]
+        onward = self.columns[(mix.shares * is_policy).argmax()].choice
+        cycles = np.flatnonzero(mix.shares * ~is_policy)
+        link, stopped = np.zeros(self.mdp.pairs), np.zeros(self.mdp.states)
+        for number in cycles:
+            on_cycle = self.columns[number].choice >= 0
+            route = self._graph.route(on_cycle, self._usable & ~self._ruled_out(mix))
+            choice = np.where(route.arrives, route.choice, onward)
+            there, arrived = self._walk(choice, self.start / len(cycles))
+            back, ended = self._walk(onward, arrived * on_cycle)
+            link += there + back
+            stopped += (ended + arrived * ~route.arrives) * (onward < 0)
+        return link, stopped
 
     def _stationary(self, flow: Floats, rest: Floats, mix: Mix) -> Floats:
         """The policy with this flow. What rests moves, for free, to where no flow passes."""
@@ -197,8 +204,9 @@ class TotalColumns(EndlessColumns):
 
     def _restrictions(self, mix: Mix) -> tuple[int | None, list[Bools]]:
         label, inside, _ = self._free
-        leaves = (self.flow(mix.shares) > 0) & ~inside
-        stays = (self._rest(mix.shares) > 0) & (label >= 0)
+        link, stopped = self._link(mix)
+        leaves = (self.flow(mix.shares) + link > 0) & ~inside
+        stays = (self._rest(mix.shares) + stopped > 0) & (label >= 0)
         return self._stay_or_leave(label, inside, stays, leaves)
 
     def _rest(self, shares: Floats) -> Floats:
