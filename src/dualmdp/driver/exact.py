@@ -15,7 +15,6 @@ from dualmdp.core.objective import Objective
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Certificate, Conclusion, Constraint, Solution
 from dualmdp.driver import exact_notes
-from dualmdp.driver.final_notes import final_notes
 from dualmdp.driver.options import Kind, Statement, options_for
 from dualmdp.driver.posed import posed
 from dualmdp.driver.side_names import limited_first
@@ -139,7 +138,7 @@ class Exact:
         occupancy = partial(self.criterion.occupancy, self.mdp, policy, self._start)
         missed = missed or self._missed_in_a_state(own)
         goal, space = self._options.goal, self._model.known.space
-        notes = (*self._model.notes_for(goal.objective), *final_notes(goal, space), *notes)
+        notes = (*self._model.notes_for(goal.objective), *notes)
         return Conclusion(
             space,
             goal,

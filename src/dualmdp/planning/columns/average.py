@@ -51,14 +51,17 @@ class AverageColumns(EndlessColumns):
         if self._restrictions(mix)[1]:
             return
         # Each end component now keeps all that enters it, so it can share out its time afresh.
-        parts = self._parts(classes)
-        if not (fewest := parts.shares(mix, 0.0)):
+        mass = self._parts(classes).mass
+        classes = csr_array(classes / (classes @ durations(self.mdp))[:, None])
+        # A basic solution has few classes. It must leave as much of each limit as the mix does.
+        fewest = self._parts(classes, mass=mass).shares(replace(mix, limits=mix.totals[1:]), 0.0)
+        if not fewest:
             return
+        yield self._settling(fewest[0] @ classes, passing, fallback), False
         classes = classes[fewest[0] > 0]
-        yield self._settling(fewest[0][fewest[0] > 0] @ classes, passing, fallback), False
-        link = self._link(classes, parts.mass, mix)
+        link = self._link(classes, mass, mix)
         if link.any():
-            for shares, weight, rare in self._parts(classes, link, parts.mass).linked(mix, loss):
+            for shares, weight, rare in self._parts(classes, link, mass).linked(mix, loss):
                 yield self._settling(shares @ classes + weight * link, passing, fallback), rare
 
     def _restrictions(self, mix: Mix) -> tuple[int | None, list[Bools]]:
