@@ -184,3 +184,12 @@ def limits_for(case, seed, steps):
     """About what the mean pair uses in so many steps, rounded so that limits often tie."""
     share = np.random.default_rng(seed).choice([0, 0.3, 0.6, 1, 1.5], len(case.numbers) - 1)
     return np.round(share * steps * np.abs(case.numbers[1:]).mean(axis=1), 1)
+
+
+def has_costless_cycle(case):
+    """Whether the start can reach an endless flow that loses nothing, though not all of it is 0."""
+    reached = case.leaves @ ((case.start > 0) @ _reach(case.leaves.T @ case.P)) > 0
+    flows = np.vstack([(case.leaves - case.P).T, case.numbers.any(axis=0) & reached])
+    zeros = np.zeros(len(case.numbers) - 1)
+    best = _best(case.numbers * reached, zeros, flows, np.append(0 * case.start, 1))
+    return best is not None and best > -1e-9

@@ -161,3 +161,84 @@ def test_the_notes_of_the_runs_are_shown():
     )
     assert "At top None: There is no certificate" in str(found)
     assert found.to_dict()["notes"] == found.notes
+
+
+@pytest.mark.parametrize(
+    "name, values, fixed",
+    [
+        ("horizon", [3, 1, 8], {}),
+        ("horizon", [2, 5], {"discount": 0.5, "final": {1: 9}}),
+        ("horizon", [2, 5], {"constraints": {"fuel": 1}}),
+        ("discount", [0.5, 1, 0.9], {"horizon": 4}),
+    ],
+)
+def test_under_a_horizon_it_is_solve_for_each(name, values, fixed):
+    found = dm.sweep(MODEL, **{name: values}, **fixed)
+    alone = [dm.solve(MODEL, **{name: value}, **fixed).start_value for value in values]
+    assert found.to_frame()["start_value"].tolist() == pytest.approx(alone)
+
+
+def toll(**options):
+    """Fast costs fuel and ends the trip more often. A step takes 2 hours."""
+
+    def outcomes(state, fast):
+        side, chance = {"fuel": fast, "hours": 2}, 0.25 + 0.25 * fast
+        return [(chance, 0, -1, True, side), (1 - chance, 0, -1, False, side)]
+
+    return dm.Model.from_outcomes(outcomes, states=1, actions=2, **options)
+
+
+@pytest.mark.parametrize("duration", [None, "hours"])
+@pytest.mark.parametrize("limits", [None, {"fuel": 0.5}])
+def test_discounts_may_include_1(duration, limits):
+    model, discounts = toll(duration=duration), [0.5, 1, 0.9]
+    found = dm.sweep(model, discount=discounts, constraints=limits)
+    alone = [dm.solve(model, discount=d, constraints=limits).start_value for d in discounts]
+    assert [result.start_value for result in found.results] == pytest.approx(alone)
+
+
+@pytest.mark.parametrize("duration", [None, "hours"])
+def test_samples_are_shared_by_discounts_unless_steps_take_time(duration):
+    model, discounts = toll(duration=duration), [0.5, 1, 0.9]
+    found = dm.sweep(model.simulator(), discount=discounts, budget=8000, seed=0)
+    alone = [dm.solve(model, discount=discount).start_value for discount in discounts]
+    assert [result.start_value for result in found.results] == pytest.approx(alone, rel=0.06)
+    assert (found.results[0].certificate is None) == (duration is None)
+
+
+def test_horizons_share_the_samples_of_the_longest():
+    def step(state, action, rng):
+        step.calls += 1
+        return state + 1, state * action
+
+    step.calls = 0
+    simulator = dm.Simulator(step, start=0, actions=2)
+    found = dm.sweep(simulator, horizon=[2, 6, 4], budget=2000, seed=0)
+    assert [result.start_value for result in found.results] == pytest.approx([1, 15, 6])
+    assert step.calls <= 2000
+
+
+def test_limits_and_parameters_under_the_average():
+    limited = dm.sweep(MODEL, average=True, constraints={"fuel": [-1, 0.2, 0.6]})
+    alone = dm.solve(MODEL, average=True, constraints={"fuel": 0.6})
+    assert limited.results[0] is None and limited.results[2].policy == alone.policy
+    built = dm.sweep(dm.problems.forest, average=True, fire=[0.1, 0.9])
+    alone = dm.solve(dm.problems.forest(fire=0.9).model, average=True)
+    assert built.results[1].start_value == pytest.approx(alone.start_value)
+
+
+def test_a_ready_problem_has_its_own_criterion_unless_one_is_given():
+    found = dm.sweep(dm.problems.airline, periods=[3, 5])
+    assert [result.horizon for result in found.results] == [3, 5]
+    assert dm.sweep(dm.problems.forest, horizon=2, fire=[0.1]).results[0].discount == 1
+
+
+@pytest.mark.parametrize("name", ["horizon", "average", "final"])
+def test_a_parameter_with_the_name_of_a_criterion_goes_to_the_function(name):
+    def named(horizon=0, average=0, final=0):
+        return dm.problems.forest(wildlife=horizon + average + final)
+
+    expected = [dm.solve(named(size).model, discount=0.9).start_value for size in (1, 9)]
+    for build in named, lambda **given: named(**given):
+        found = dm.sweep(build, discount=0.9, **{name: [1, 9]})
+        assert [result.start_value for result in found.results] == pytest.approx(expected)

@@ -36,7 +36,8 @@ class Sweep(SweepData):
         A `Result` for each value, or None where the constraints cannot be met.
     changes : tuple of Change
         Each has `state`, `before` and `after` (actions, or mappings from actions to probabilities
-        where the policy randomises), and `between` (two values).
+        where the policy randomises), and `between` (two values). Under a horizon, `state` is
+        ``(t, state)``. A sweep over horizons compares the first decisions only.
     partial : bool
         An error or Ctrl-C stopped the sweep. A run that it cut short has the status "interrupted".
         `to_csv` and `plot` then leave an existing file alone, and write ``name.partial.csv`` or

@@ -15,6 +15,7 @@ from dualmdp.core.objective import Objective
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Certificate, Conclusion, Constraint, Solution
 from dualmdp.driver import exact_notes
+from dualmdp.driver.final_notes import final_notes
 from dualmdp.driver.options import Kind, Statement, options_for
 from dualmdp.driver.posed import posed
 from dualmdp.driver.side_names import limited_first
@@ -24,6 +25,9 @@ from dualmdp.planning.criteria import criterion_of
 from dualmdp.planning.criterion import Criterion
 from dualmdp.planning.optimum import RELATIVE_TOLERANCE
 from dualmdp.planning.values import Optimum
+
+_ANY_BOUND = float(np.finfo(float).max)
+"""A tolerance of 0 asks for all that floating point can give, which any finite bound is."""
 
 
 class ModelStatement(Statement, Protocol):
@@ -78,7 +82,8 @@ class Exact:
 
     def _evaluate(self, policy: Any) -> Conclusion:
         horizon = self._options.goal.objective.horizon
-        matrix = GivenPolicy(policy, self._model.known.space, stages=horizon).matrix()
+        given = GivenPolicy(policy, self._model.known.space, stages=horizon)
+        matrix = given.matrix()
         own = self.criterion.evaluate(self.mdp, matrix, self._tolerance)
         best = self.criterion.optimise(self.mdp, self._tolerance)
         # Where even the best policy has an endless loss, no policy has any regret.
@@ -90,7 +95,8 @@ class Exact:
         regret += best.error_from(self._start) + own.error_from(self._start)
         notes = self._endless_loss(own, "the policy risks")
         notes += self._endless_loss(best, "no policy avoids")
-        return self._conclude(matrix, own, max(regret, 0.0), notes)
+        found = self._conclude(matrix, own, max(regret, 0.0), notes)
+        return replace(found, solution=given.reported(found.solution))
 
     def _within_limits(self, warm: WarmStart) -> Conclusion:
         goal, known, start = self._options.goal, self._model.known, self._start
@@ -108,7 +114,7 @@ class Exact:
         regret = max(plan.ceiling - expected(start, own.value), 0.0) + own.error_from(start)
         priced = replace(self.mdp, reward=self.mdp.reward - plan.prices @ costs)
         figures = zip(limits.items(), plan.use.tolist(), plan.prices.tolist(), strict=True)
-        allowed = self._allowed(RELATIVE_TOLERANCE * plan.scale)
+        allowed = _ANY_BOUND if options.tolerance == 0 and not plan.short else plan.allowed
         missed = exact_notes.missed_within_limits(known.space, plan, regret, allowed)
         return self._conclude(
             plan.policy,
@@ -133,12 +139,13 @@ class Exact:
         **more: Any,
     ) -> Conclusion:
         """`own` has the policy's value and the error in that, and `more` fields of the solution."""
-        value, error = expected(self._start, own.value), own.error_from(self._start)
+        value = expected(self._start, own.value)
+        error = own.error_from(self._start) if value > -np.inf else 0.0
         more.setdefault("losses", partial(self.criterion.losses, self.mdp, own))
         occupancy = partial(self.criterion.occupancy, self.mdp, policy, self._start)
         missed = missed or self._missed_in_a_state(own)
         goal, space = self._options.goal, self._model.known.space
-        notes = (*self._model.notes_for(goal.objective), *notes)
+        notes = (*self._model.notes_for(goal.objective), *final_notes(goal, space), *notes)
         return Conclusion(
             space,
             goal,
@@ -160,13 +167,15 @@ class Exact:
         """The error that the tolerances allow, given what the default one would."""
         tolerance, rtol = self._options.tolerance, self._options.rtol
         if tolerance == 0:
-            return np.inf
+            return _ANY_BOUND
         if rtol is None or tolerance is not None:
             return tolerance or default
         return default * rtol / RELATIVE_TOLERANCE
 
     def _missed_in_a_state(self, own: Optimum) -> str | None:
         allowed, states = self._allowed(own.allowed), self._model.known.space.states
+        if isinstance(allowed, float) and own.error <= allowed:
+            return None
         if rtol := self._options.rtol:
             allowed = np.maximum(allowed, rtol * np.abs(own.value))
         missed = np.flatnonzero(own.errors > allowed)

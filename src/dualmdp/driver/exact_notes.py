@@ -29,7 +29,7 @@ def of_plan(goal: Goal, space: Space, plan: ConstrainedPlan, own: Optimum) -> tu
         )
     if plan.rare:
         rarest = plan.policy.data.argmin()
-        state = np.searchsorted(plan.policy.indptr, rarest, side="right") - 1
+        state = int(np.searchsorted(plan.policy.indptr, rarest, side="right")) - 1
         notes += (
             "The policy mixes ways of running that do not meet, by passing between them very "
             f"seldom: an action in state {show(space.states[state])} has probability "
@@ -100,7 +100,7 @@ def _obstacle(space: Space, plan: ConstrainedPlan) -> str:
     return (
         "draws lots once on whether to stay for ever in or around state "
         f"{show(space.states[plan.undecided])}. A policy that acts alike on every visit cannot do "
-        "that. To allow it, add an action there that leads to a copy of those states with no way out"
+        "that. To allow it, add an action there that leads to a closed copy of those states"
     )
 
 

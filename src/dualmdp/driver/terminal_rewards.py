@@ -49,7 +49,7 @@ def refuse_if_policy_changes(tables: KnownModel, goal: Goal) -> None:
     except StateError:
         return  # The model has no optimum to compare. The verb says why, unless limits give it one.
     if changed.any():
-        state = space.states[changed.argmax() % len(space.states)]
+        state = space.states[int(changed.argmax()) % len(space.states)]
         raise InputError(
             f"terminal states have {'costs' if minimize else 'rewards'} of their own, and the best "
             f"action in state {show(state)} depends on whether those count. Say what each "
@@ -79,7 +79,7 @@ def _losses(criterion: Criterion, mdp: MDP, best: Optimum, first_pair: Ints) -> 
     loss = by_group(np.maximum, advantage, first_pair)[state] - advantage
     absolute = replace(mdp, reward=np.abs(mdp.reward))
     size = sizes[state] + np.maximum(criterion.advantage(absolute, Values(sizes)), 0.0)
-    return np.divide(loss, size, out=np.zeros(len(loss)), where=size > 0)
+    return np.asarray(np.divide(loss, size, out=np.zeros(len(loss)), where=size > 0))
 
 
 def _as_argument(tables: KnownModel, minimize: bool) -> str:

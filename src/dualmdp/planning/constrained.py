@@ -41,8 +41,8 @@ class ConstrainedPlan:
         The optimum of the rewards less the priced side costs.
     ceiling : float
         No policy within the limits has a higher value from the start, stationary or not.
-    scale : float
-        The size of the rewards and priced side costs that make up the ceiling.
+    allowed : float
+        The regret that the tolerances allow.
     rare : bool
         The policy comes near the ceiling only by taking some actions very seldom.
     short : bool
@@ -58,7 +58,7 @@ class ConstrainedPlan:
     prices: Floats
     priced: Optimum
     ceiling: float
-    scale: float
+    allowed: float
     rare: bool = False
     short: bool = False
     undecided: int | None = None
@@ -83,7 +83,8 @@ class ConstrainedPlanner:
     ) -> ConstrainedPlan:
         """Unless it is `rare`, the policy randomises in no more states than there are limits.
 
-        The tolerances only say how much may be given up to make rare actions less rare.
+        Only a `rare` one gives up any of the tolerances. `rtol` is a share of the size of the
+        rewards and the priced side costs.
         """
         columns = self._columns
         mix = columns.generate(limits)
@@ -98,8 +99,8 @@ class ConstrainedPlanner:
             columns.totals_of(weight)[1:],
             mix.prices,
             mix.priced.plus(columns.terminal_values),
-            columns.ceiling(mix),
-            mix.size,
+            columns.ceiling(limits),
+            allowed,
             rare=found.rare,
             short=mix.feasible and found.value < mix.totals[0] - _FOR_THE_POLICY * allowed,
             undecided=found.undecided,

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array, diags_array, vstack
 
 from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, offsets, totals
 from dualmdp.core.mdp import randomised
@@ -41,7 +41,7 @@ class AverageColumns(EndlessColumns):
 
     def _candidates(self, mix: Mix, loss: float) -> Iterator[tuple[Floats, bool]]:
         classes, fallback = self._classes(mix), mix.priced.choice
-        rates = classes.sum(axis=0)
+        rates: Floats = classes.sum(axis=0)
         yield self._weight(rates, fallback), False
         passing = self._passing(mix)
         yield (
@@ -52,7 +52,7 @@ class AverageColumns(EndlessColumns):
             return
         # Each end component now keeps all that enters it, so it can share out its time afresh.
         mass = self._parts(classes).mass
-        classes = csr_array(classes / (classes @ durations(self.mdp))[:, None])
+        classes = diags_array(1 / (classes @ durations(self.mdp))).tocsr() @ classes
         # A basic solution has few classes. It must leave as much of each limit as the mix does.
         fewest = self._parts(classes, mass=mass).shares(replace(mix, limits=mix.totals[1:]), 0.0)
         if not fewest:
@@ -66,7 +66,7 @@ class AverageColumns(EndlessColumns):
 
     def _restrictions(self, mix: Mix) -> tuple[int | None, list[Bools]]:
         label, inside, _ = self._components
-        rates = self._classes(mix).sum(axis=0)
+        rates: Floats = self._classes(mix).sum(axis=0)
         stays, leaves = self._has(rates), (self._passing(mix) > 0) & ~inside
         state, restrictions = self._stay_or_leave(label, inside, stays, leaves)
         if state is not None:  # Or only the classes are closed, and those who leave go round them.
@@ -139,7 +139,7 @@ class AverageColumns(EndlessColumns):
             if allowed.any():
                 paths = only(replace(self.mdp, reward=-lengths, duration=None, ends=True), allowed)
                 choice = np.append(np.flatnonzero(allowed), -1)[Total().optimise(paths).choice]
-                link += self._walk(choice, np.bincount(origins, minlength=self.mdp.states))[0]
+                link += self._walk(choice, totals(origins, np.ones(len(going)), self.mdp.states))[0]
         of_pair = label[self.pair_state].clip(0)
         time = totals(of_pair, link * durations(self.mdp), number)
         # A round trip that takes no time is made about once in a unit of time.

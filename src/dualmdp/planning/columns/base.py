@@ -87,6 +87,7 @@ class Columns:
         self.columns: list[Column] = []
         self.master = Master(len(costs))
         self._guess: Floats | None = None
+        self._bounds: list[tuple[float, Floats]] = []  # The most that each priced model earns.
 
     @cached_property
     def pair_state(self) -> Ints:
@@ -115,6 +116,8 @@ class Columns:
                 scale = shares @ master.sizes
             weights = np.append(float(feasible), -prices)
             priced = self._price(weights)
+            if priced and feasible:
+                self._bounds.append((self._most(priced, shares), prices))
             added = len(self.columns) - len(shares)
             shares = np.pad(shares, (0, added))
             totals = shares @ master.totals
@@ -123,11 +126,10 @@ class Columns:
                 scale = master.scale(limits, shares)
                 return Mix(limits, feasible, shares, totals, scale, prices, priced)
 
-    def ceiling(self, mix: Mix) -> float:
+    def ceiling(self, limits: Floats) -> float:
         """No policy within the limits has a higher value: for any prices, this is weak duality."""
-        priced = mix.priced.plus(self.terminal_values)
-        value = expected(self.start, priced.value) + float(mix.prices @ mix.limits)
-        return value + priced.error_from(self.start)
+        bounds = (most + float(prices @ limits) for most, prices in self._bounds)
+        return min(bounds, default=np.inf)
 
     def best_policy(self, mix: Mix, loss: float) -> Found:
         """`policy`, or where that falls short, the best stationary policy that a search finds."""
@@ -178,6 +180,11 @@ class Columns:
             weight[best.choice[best.choice >= 0]] = 1.0
             self._add(best.choice, by_group(np.add, self._occupancy(weight), self.first_pair))
         return best
+
+    def _most(self, priced: Optimum, shares: Floats) -> float:
+        """A bound on the value of the priced model, from the start."""
+        value = priced.plus(self.terminal_values).value
+        return expected(self.start, value) + priced.error_from(self.start)
 
     def _optimise(self, weights: Floats) -> Optimum:
         mdp = replace(self.mdp, reward=weights @ self.numbers)

@@ -14,12 +14,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, first_largest
-from dualmdp.core.mdp import deterministic
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, expected, first_largest
+from dualmdp.core.mdp import deterministic, randomised
 from dualmdp.planning.chain import UNDERFLOW
 from dualmdp.planning.columns.base import Columns, Found, Mix, only
 from dualmdp.planning.columns.master import ACCURACY, HIGHS
@@ -37,6 +37,9 @@ _LARGER_LOSSES = 1.0, 30.0, 1e3, 1e5
 _MARGIN = 1e-8
 """The share of a limit that is left for rounding, which a link of weight ε magnifies by 1/ε."""
 
+_AGREED = 1e-6
+"""Two workings of one total agree if they differ by less than this share of its scale."""
+
 _RARE = 1e-3
 """A link of less weight than this shows in few runs of ordinary length."""
 
@@ -53,7 +56,7 @@ class Parts(NamedTuple):
     """
 
     totals: Floats
-    groups: Sparse
+    groups: Any
     mass: Floats
     link_totals: Floats
     link_mass: Floats
@@ -117,12 +120,32 @@ class EndlessColumns(Columns, ABC):
         tried = []
         for weight, rare in self._candidates(mix, loss):
             weight = self._summing_to_one(weight) if rare else weight
-            value = self._value_within(mix, self.totals_of(weight))
+            totals = self.totals_of(weight)
+            value = self._value_within(mix, totals)
+            if value > -np.inf and not self._confirmed(mix, weight, totals):
+                value = -np.inf
             tried.append(Found(weight, value, rare))
             # After a link that keeps to the limits, those that follow only lose more.
             if not mix.feasible or value >= mix.totals[0] - loss or (rare and value > -np.inf):
                 break
         return max(tried, key=lambda found: found.value)
+
+    def _confirmed(self, mix: Mix, weight: Floats, totals: Floats) -> bool:
+        """Whether checked evaluations bear out the reward, and each use that is not the mix's.
+
+        Rare moves can leave the occupancy, from which the totals come, without a correct digit.
+        """
+        policy = randomised(weight, self.first_pair)
+        goes = reached(policy @ self.mdp.transitions, self.start > 0)[self.pair_state]
+        scale = np.maximum(np.append(mix.size, mix.scale[1:]), np.abs(totals))
+        differs = np.abs(totals - mix.totals) > _AGREED * scale
+        for row in np.flatnonzero(np.append(True, differs[1:])):
+            paying = replace(self.mdp, reward=self.numbers[row] * goes)
+            own = self.criterion.evaluate(paying, policy, 0.0)
+            doubt = abs(expected(self.start, own.value) - totals[row]) + own.error_from(self.start)
+            if not doubt <= _AGREED * scale[row]:
+                return False
+        return True
 
     def best_policy(self, mix: Mix, loss: float) -> Found:
         """Branch and bound on the pairs allowed, taking the highest bound and then the newest."""
@@ -165,8 +188,8 @@ class EndlessColumns(Columns, ABC):
         return visits @ policy, visits
 
     def _summing_to_one(self, weight: Floats) -> Floats:
-        """Probabilities whose sum is exactly 1. Beside ε, a sum that is off by δ is an error δ/ε."""
-        weight = np.where(weight > 0, np.maximum((weight + 1) - 1, 2.0**-52), 0.0)
+        """Probabilities whose sum is exactly 1. Beside ε, a sum off by δ is an error of δ/ε."""
+        weight = np.where(weight > _LINK_WEIGHTS[-1], (weight + 1) - 1, weight)
         largest = first_largest(weight, self.first_pair)
         excess = by_group(np.add, weight, self.first_pair) - 1
         weight[largest[largest >= 0]] -= excess[largest >= 0]

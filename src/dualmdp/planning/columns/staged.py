@@ -25,9 +25,11 @@ class StagedColumns(Columns):
         entries = (_ARRAYS_BY_PAIR + len(costs)) * mdp.pairs + _ARRAYS_BY_STATE * mdp.states
         require_room(stages, 8 * entries, f"constraints on {mdp.pairs:,} state-action pairs")
         self._of_stage = self.numbers
-        self._final = final_worths(mdp) - terminal_worths(mdp)  # The rest is paid on arrival.
+        self._final: Floats = final_worths(mdp) - terminal_worths(
+            mdp
+        )  # The rest is paid on arrival.
         self.numbers = np.tile(self._of_stage, stages)
-        self.numbers[0, -mdp.pairs :] += criterion.present(mdp.transitions @ self._final)
+        self.numbers[0, -mdp.pairs :] += criterion.discount * (mdp.transitions @ self._final)
         actions = np.diff(mdp.first_pair)
         self.first_pair = offsets(np.append(np.tile(actions, stages), 0 * actions))
         if mdp.terminal_values is not None:

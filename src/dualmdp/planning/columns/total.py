@@ -38,7 +38,7 @@ class TotalColumns(EndlessColumns):
         super().__init__(replace(mdp, ends=True), costs, criterion, start)
         graph = self._graph = Graph(self.mdp)
         refuse_unbounded(graph, self.numbers, self._reached_by(np.ones(mdp.pairs)))
-        self._free = graph.end_components(~self.numbers.any(axis=0))
+        self._free = graph.end_components(np.all(self.numbers == 0, axis=0))
         terminal = np.diff(mdp.first_pair) == 0
         self._ending = graph.almost_surely(terminal | (self._free.label >= 0), end=True)
         self._lost = ~self._ending.arrives
@@ -52,9 +52,7 @@ class TotalColumns(EndlessColumns):
 
     def generate(self, limits: Floats) -> Mix:
         mix = super().generate(limits)
-        errors = mix.priced.errors + self._residual * self.flow(mix.shares).sum()
-        feasible = mix.feasible and not self.start[self._lost].any()
-        return replace(mix, feasible=feasible, priced=replace(mix.priced, errors=errors))
+        return replace(mix, feasible=False) if self.start[self._lost].any() else mix
 
     def totals_of(self, weight: Floats) -> Floats:
         """A policy that rests has endless visits to pairs whose numbers are 0."""
@@ -102,6 +100,10 @@ class TotalColumns(EndlessColumns):
         )
         value = np.where(self._lost, -np.inf, best.value)
         return Optimum(value, choice, self.mdp.pairs, best.errors, best.allowed)
+
+    def _most(self, priced: Optimum, shares: Floats) -> float:
+        """The steps of the mix stand in for those of the best plan, which each add the residual."""
+        return super()._most(priced, shares) + self._residual * float(self.flow(shares).sum())
 
     def _iterate(self, weights: Floats) -> Optimum | None:
         """Policy iteration among policies that end, or None once it has added a cycle that gains.
@@ -154,7 +156,7 @@ class TotalColumns(EndlessColumns):
         if gain.max() <= 0 or self._knows(cycle):
             return False
         visits = np.zeros(len(choice))
-        visits[states] = chain.visits(np.eye(1, len(states), gain.argmax())[0])
+        visits[states] = chain.visits(np.eye(1, len(states), int(gain.argmax()))[0])
         self._add_policy()
         self._add(cycle, visits, is_policy=False)
         return True

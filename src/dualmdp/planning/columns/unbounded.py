@@ -1,9 +1,10 @@
 """Refuses a total that the limits on side costs do not keep finite."""
 
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
-from scipy.sparse import eye_array, vstack
+from scipy.sparse import csr_array, eye_array, vstack
 
 from dualmdp.core.arrays import Bools, Floats
 from dualmdp.core.errors import StateError
@@ -30,14 +31,15 @@ def refuse_unbounded(graph: Graph, numbers: Floats, reachable: Bools) -> None:
         return
     from scipy.optimize import linprog
 
-    states, pays = mdp.pair_state[live], gains.any(axis=0)
+    states, pays = mdp.pair_state[live], np.where(gains.any(axis=0), 1.0, 0.0)
     balance = (eye_array(mdp.states, format="csr")[states] - mdp.transitions[live]).T
+    equations: Any = vstack([balance, csr_array(pays[None])])
     typical = np.array([np.median(np.abs(row[row != 0])) for row in gains])
     flow = linprog(
         np.zeros(len(states)),
         -gains / typical[:, None],
         np.zeros(len(gains)),
-        vstack([balance, 1.0 * pays[None]]),
+        equations,
         np.append(np.zeros(mdp.states), 1.0),
         options=HIGHS,
     ).x
