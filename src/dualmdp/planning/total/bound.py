@@ -7,7 +7,7 @@ is above the optimal value and V − E below the policy's, so regret is within 2
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, by_group
+from dualmdp.core.arrays import Floats, by_group
 from dualmdp.planning.chain import UNDERFLOW
 from dualmdp.planning.optimum import RELATIVE_TOLERANCE
 from dualmdp.planning.total.iteration import Iteration

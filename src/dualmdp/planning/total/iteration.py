@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,11 +14,22 @@ from dualmdp.planning.total.quotient import Quotient
 
 # These trade the number of rounds against the work in each, and were tuned on the models of
 # benchmarks/total.py. No bound rests on them.
-_PATIENCE = 8  # Rounds with no change of policy that fail to halve the residual, before giving up.
-_LEFT = 0.03  # While the policy changes, an evaluation leaves this part of the residual.
+_PATIENCE = 8  # Rounds in which neither the policy changes nor the residual halves, at most.
+_TIE_ROUNDS = 5  # So many rounds that change the policy only by a little count as one of those.
+_LITTLE = 100  # A residual within this factor of what is allowed.
+_OF_LAST, _OF_RESIDUAL = 0.5, 0.03  # A solve leaves these parts of the last one's and its own.
 _FIRST_PASSES, _PASSES = 4, 2  # Of Gauss-Seidel, before the first evaluation and after each.
 _MANY_CHANGES = 0.003  # The fraction of states that must change for passes to follow.
 _MARKING_PASSES = 6  # Over a policy's rows, to show that it ends, before a search is made.
+
+
+class _Residual(NamedTuple):
+    """Each state's residual and what is allowed, and the largest residual that is not, or 0."""
+
+    each: Floats
+    allowed: Floats
+    size: float
+    little: bool
 
 
 class Iteration:
@@ -47,42 +59,44 @@ class Iteration:
         It gives up when rounding stops all progress, or when a value passes `ceiling`.
         """
         greedy, states = self._greedy, len(self.value)
-        least, idle, changed = math.inf, 0.0, 1
-        residual, allowed = self._wrong(relative, margin)
-        while True:
-            size = float(np.abs(residual).max())
-            if size < least / 2:
-                least, idle = size, 0.0
+        least, idle, changed, enough = math.inf, 0.0, states, math.inf
+        left = self._residual(relative, margin)
+        while idle <= _PATIENCE:
+            if left.size < least / 2:
+                least, idle = left.size, 0.0
+            elif not changed or left.little:
+                idle += 1 / _TIE_ROUNDS if changed else 1.0
             else:  # A true improvement reaches at least one more state in each round.
-                idle += _PATIENCE / (states + 100) if changed else 1.0
-            enough = max(_LEFT * size if changed else 0.0, allowed.min() / 2)
-            exact = self._step(residual, enough)
+                idle += _PATIENCE / (states + 100)
+            enough = min(_OF_RESIDUAL * left.size, _OF_LAST * enough)
+            enough *= 1.0 if changed else _OF_RESIDUAL
+            exact = self._solve_directly()
+            if not exact and left.size:
+                self._correct(left, enough)
+                if greedy.can_relax and changed > _MANY_CHANGES * states:
+                    greedy.relax_forward(_PASSES)
             if not greedy.largest <= ceiling:
                 return
-            # A gain within the error of the evaluation could switch to a tied but far slower pair.
-            noise = 0.0 if exact or not changed else _LEFT * enough / (greedy.largest + size)
-            if greedy.can_relax and changed > _MANY_CHANGES * states and not exact:
-                greedy.relax_forward(_PASSES)
-            changed, _ = self.improve(max(relative / 2, noise))
-            residual, allowed = self._wrong(relative, margin)
-            if not residual.any() and noise > relative / 2:
-                changed += self.improve(relative / 2)[0]
-                residual, allowed = self._wrong(relative, margin)
-            if idle > _PATIENCE or not residual.any() or (exact and not changed):
+            changed, _ = self.improve(relative / 8)
+            if exact and not changed:
+                return
+            left = self._residual(relative, margin)
+            if left.size == 0:
                 return
             if exact and greedy.can_relax:
                 greedy.relax(_FIRST_PASSES, afresh=False)
-                self.improve(relative / 2)
+                self.improve(relative / 8)
+                left = self._residual(relative, margin)
 
     def evaluate(self) -> None:
         """Bring the value to the policy's, as nearly as rounding allows."""
         least, idle = math.inf, 0
-        while idle <= _PATIENCE:
-            residual, allowed = self._wrong(0.0, 0.0)
-            size = np.abs(residual).max()
-            if self._step(residual, allowed.min() / 2) or size == 0:
+        while idle <= _PATIENCE and not self._solve_directly():
+            left = self._residual(0.0, 0.0)
+            if left.size == 0:
                 return
-            least, idle = (size, 0) if size < least / 2 else (least, idle + 1)
+            least, idle = (left.size, 0) if left.size < least / 2 else (least, idle + 1)
+            self._correct(left, 0.0)
 
     def improve(self, relative: float) -> tuple[int, bool]:
         """Switch to the pairs that gain more than `relative` times the value.
@@ -94,31 +108,47 @@ class Iteration:
         greedy.rounding = max(relative, 2 * self.rounding)
         if not greedy.improve().changed:
             return 0, False
-        arrives = graph.leak[self.choice] > 0
+        switched = np.flatnonzero(self.choice != before)
+        self._record(switched)
+        arrives = self._leak > 0
         if not kernels.mark_arrivals(greedy.rows[:], arrives, _MARKING_PASSES):
             arrives = graph.can_reach(arrives, self._model.marked(self.choice))
             greedy.adopt(before, ~arrives)
-        switched = np.flatnonzero(self.choice != before)
-        self._paid[switched] = self._reward[self.choice[switched]]
-        self._leak[switched] = graph.leak[self.choice[switched]]
+            self._record(switched)
         self.chain.rows_changed()
-        return len(switched), not arrives.all()
+        return int(arrives[switched].sum()), not arrives.all()
 
-    def _step(self, residual: Floats, enough: float) -> bool:
-        """Move towards the policy's value. Gives whether it was found directly.
+    def _record(self, states: Ints) -> None:
+        pairs = self.choice[states]
+        self._paid[states], self._leak[states] = self._reward[pairs], self._model.graph.leak[pairs]
 
-        A direct solve is accurate however long the run, where a correction magnifies rounding.
-        """
+    def _solve_directly(self) -> bool:
+        """Where it is cheap: it is accurate however long the run, and a correction is not."""
         value = self.chain.solve_directly(self._paid)
         if value is not None:
             self._greedy.move(value - self.value)
             self.value[:] = value
-        elif residual.any():
-            self._greedy.move(self.chain.correction(self.value, residual, enough))
         return value is not None
 
-    def _wrong(self, relative: float, margin: float | Floats) -> tuple[Floats, Floats]:
-        """The residuals that are above what is allowed, with 0 for the rest, and what is."""
+    def _correct(self, left: _Residual, enough: float) -> None:
+        """Move towards the policy's value, and leave a residual of about `enough`.
+
+        Any region in which the value overshot would look worth staying in for ever. So a step that
+        costs less than `enough` is charged a toll, and the quicker of two tied pairs then wins.
+        States of a larger scale, which are accurate enough, count as exact.
+        """
+        enough = max(enough, left.allowed.min() / 4)
+        sizes = np.abs(self.value)
+        toll = np.clip(enough + self._paid, 0.0, np.minimum(enough, _OF_RESIDUAL * sizes))
+        residual = np.abs(left.each)
+        on_scale = (residual <= left.size) & (self.rounding * sizes < enough)
+        right = (left.each - toll) * (on_scale | (residual > left.allowed))
+        self._greedy.move(self.chain.correction(self.value, right, enough))
+
+    def _residual(self, relative: float, margin: float | Floats) -> _Residual:
         residual, magnitude = self.residuals()
         allowed = np.maximum(max(relative, 2 * self.rounding) * magnitude, margin + UNDERFLOW)
-        return residual * (np.abs(residual) > allowed), allowed
+        sizes = np.abs(residual)
+        sizes *= sizes > allowed
+        worst = sizes.argmax()
+        return _Residual(residual, allowed, sizes[worst], sizes[worst] < _LITTLE * allowed[worst])
