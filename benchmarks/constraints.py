@@ -1,7 +1,9 @@
-"""A constrained `solve` beside HiGHS on the occupancy program.
+"""A constrained `solve` under each criterion, beside HiGHS on the occupancy program.
 
 ``python -m benchmarks.constraints``
 """
+
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -12,47 +14,80 @@ from benchmarks import models
 from benchmarks.shared import best_time, print_table
 
 
-def highs(model, discount, start, costs, limits):
-    """The optimal value and the shadow prices."""
+def highs(model, discount, start, costs, limits, horizon=None, average=False):
+    """The optimal value and the shadow prices. Under the average, states must communicate."""
     state, _, P, numbers = model.to_pairs()
-    flow = (sparse.eye_array(len(start), format="csr")[state] - discount * P).T
+    leaves, costs = sparse.eye_array(len(start), format="csr")[state].T, np.array(costs)
+    flow, right = leaves - discount * P.T, start
+    if horizon:
+        flow = sparse.kron(sparse.eye_array(horizon), leaves)
+        flow -= sparse.kron(sparse.eye_array(horizon, k=-1), discount * P.T)
+        right = np.pad(start, (0, (horizon - 1) * len(start)))
+        numbers, costs = np.tile(numbers, horizon), np.tile(costs, horizon)
+    elif average:
+        flow, right = sparse.vstack([flow, np.ones((1, len(state)))]), np.append(0 * start, 1)
+    else:
+        flow, right = flow.tocsr()[np.unique(state)], start[np.unique(state)]
     sign = 1 if model.minimize else -1
     # Its tolerances are absolute, so small start probabilities are scaled up.
     scale = 1 / start.max()
-    solution = linprog(
-        sign * numbers, np.array(costs), scale * np.array(limits), flow, scale * start
-    )
+    solution = linprog(sign * numbers, costs, scale * np.array(limits), flow, scale * right)
     return sign * solution.fun / scale, -solution.ineqlin.marginals
 
 
-def main():
-    state, order, P, rewards, discount = models.inventory(9999, 7, 3, discount=0.95)
+def inventory(states):
+    """A model, its side costs, and the share of each one's free use that is allowed."""
+    state, order, P, rewards, _ = models.inventory(states - 1, 7, 3)
     side = {"orders": 1.0 * (order > 0), "units": 1.0 * order}
+    rewards = rewards + 25 * (order > 0)
+    model = dm.Model.from_pairs(state, order, P, rewards=rewards, side_costs=side)
+    return model, side, {"orders": 0.7, "units": 0.68}
+
+
+def grid(states):
+    """A shortest path, on which cells also have a toll and a risk."""
+    state, action, P, rewards, _ = models.grid(round(states**0.5))
+    acts = state < states - 1
+    cells = np.random.default_rng(1).random((2, states))[:, state[acts]]
+    side = {"toll": cells[0], "risk": cells[1]}
+    pairs = state[acts], action[acts], P[acts]
     model = dm.Model.from_pairs(
-        state, order, P, rewards=rewards + 25 * (order > 0), side_costs=side
+        *pairs, rewards=rewards[acts], side_costs=side, terminal=[states - 1]
     )
-    start, rows = 0.99 ** np.arange(10_000) / 100, []
-    options = {"discount": discount, "start": dict(enumerate(start))}
-    free = dm.solve(model, **options).occupancy.array
-    for names in (["orders"], ["orders", "units"]):
-        limits = {name: (0.7 if name == "orders" else 0.68) * free @ side[name] for name in names}
-        given = model, discount, start, [side[name] for name in names], list(limits.values())
-        dm.solve(model, constraints=limits, **options)
-        ours, result = best_time(
-            lambda limits=limits: dm.solve(model, constraints=limits, **options)
-        )
-        theirs, (value, _) = best_time(lambda given=given: highs(*given))
-        difference = abs(result.start_value / value - 1)
-        rows.append(
-            [
-                len(names),
-                f"{ours:.2f}",
-                f"{theirs:.1f}",
-                f"{theirs / ours:.0f}",
-                f"{difference:.0e}",
-            ]
-        )
-    print_table(["constraints", "dualmdp, seconds", "HiGHS", "ratio", "relative difference"], rows)
+    return model, side, {"toll": 0.9, "risk": 0.9}
+
+
+CASES = {
+    "discount 0.95": (inventory, 10_000, {"discount": 0.95}),
+    "horizon 30": (inventory, 300, {"horizon": 30}),
+    "average": (inventory, 10_000, {"average": True}),
+    "total": (grid, 2_500, {"discount": 1}),
+}
+
+
+def measure(name):
+    build, states, criterion = CASES[name]
+    model, side, shares = build(states)
+    start = 0.99 ** np.arange(states) / (0.99 ** np.arange(states)).sum()
+    solve = partial(dm.solve, model, start=dict(enumerate(start)), **criterion)
+    free = solve().side_costs
+    for count in 1, 2:
+        limits = {cost: shares[cost] * free[cost] for cost in list(side)[:count]}
+        solve(constraints=limits)
+        ours, result = best_time(partial(solve, constraints=limits))
+        given = {
+            "start": start,
+            "costs": [side[cost] for cost in limits],
+            "discount": 1,
+        } | criterion
+        theirs, (value, _) = best_time(partial(highs, model, limits=[*limits.values()], **given))
+        figures = f"{ours:.2f}", f"{theirs:.1f}", f"{theirs / ours:.0f}"
+        yield [name, f"{states:,}", count, *figures, f"{abs(result.start_value / value - 1):.0e}"]
+
+
+def main():
+    header = ["criterion", "states", "constraints", "dualmdp, seconds", "HiGHS", "ratio"]
+    print_table([*header, "relative difference"], [row for name in CASES for row in measure(name)])
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ class Exact:
         best = self.criterion.optimise(self.mdp, self._tolerance, guess)
         warm.solved = self.criterion, best
         notes = self._endless_loss(best, "no policy avoids")
-        return self._conclude(best.policy, best, best.error_from(self._start), notes)
+        return self._conclude(best.policy, best, None, notes)
 
     def _evaluate(self, policy: Any) -> Conclusion:
         horizon = self._options.goal.objective.horizon
@@ -133,12 +133,15 @@ class Exact:
         self,
         policy: Sparse,
         own: Optimum,
-        regret: float,
+        regret: float | None,
         notes: tuple[str, ...],
         missed: str | None = None,
         **more: Any,
     ) -> Conclusion:
-        """`own` has the policy's value and the error in that, and `more` fields of the solution."""
+        """`own` has the policy's value and the error in that, and `more` fields of the solution.
+
+        The regret is None if the policy is the optimal one, whose regret is within that error.
+        """
         value = expected(self._start, own.value)
         error = own.error_from(self._start) if value > -np.inf else 0.0
         more.setdefault("losses", partial(self.criterion.losses, self.mdp, own))
@@ -153,7 +156,9 @@ class Exact:
                 self._side
             ),
             status_of(Kind.MODEL, met=not missed),
-            Certificate(regret, (value - error, value + error), 1.0, "exact"),
+            Certificate(
+                error if regret is None else regret, (value - error, value + error), 1.0, "exact"
+            ),
             notes=(*notes, missed) if missed else notes,
         )
 

@@ -29,7 +29,9 @@ class StagedColumns(Columns):
             mdp
         )  # The rest is paid on arrival.
         self.numbers = np.tile(self._of_stage, stages)
-        self.numbers[0, -mdp.pairs :] += criterion.discount * (mdp.transitions @ self._final)
+        self.numbers[0, -mdp.pairs :] += criterion.discount * np.asarray(
+            mdp.transitions @ self._final
+        )
         actions = np.diff(mdp.first_pair)
         self.first_pair = offsets(np.append(np.tile(actions, stages), 0 * actions))
         if mdp.terminal_values is not None:
