@@ -163,12 +163,14 @@ def shared_or_not(periods):
     """The same customers in all, over more periods."""
     problem = dm.problems.airline(10, periods=periods, arrivals=40 / periods, overbooking=2)
     shared = calls_for_rtol(problem.simulator, problem.criterion)
-    apart = calls_for_rtol(with_time_in_the_state(problem), TOTAL | {"longest_run": periods})
+    apart = calls_for_rtol(
+        with_time_in_the_state(problem), TOTAL | {"longest_run": periods}, seeds=1
+    )
     return [periods, _cell(*shared), _cell(*apart), f"{apart[0] / shared[0]:.1f}"]
 
 
 def stages():
-    rows = in_parallel(shared_or_not, [(5,), (20,), (50,)])
+    rows = in_parallel(shared_or_not, [(5,), (10,), (20,)])
     print_table(["calls on the airline, by periods", "horizon", "time in the state", "ratio"], rows)
 
 
