@@ -17,6 +17,9 @@ _FINEST = 1e-14
 _NEARLY_ONE = 1 - 1e-5
 """The discount under which visits are counted to find each class's busiest state."""
 
+_MUCH_BUSIER, _MOST_CUTS = 100, 3
+"""A state visited so many times as often replaces a reference state, up to a number of tries."""
+
 _SMALL = 150
 """Up to so many states, elimination takes less time than plain iteration."""
 
@@ -106,8 +109,9 @@ class AverageChain:
         """One of the solutions of ``x = right + Px``, or of its transpose. They must exist."""
         if (x := self._iterate(right, transposed, accuracy)) is not None:
             return x
-        inside = ~self._cut.stops[:, None]
-        return inside * self._cut.solve(inside * right, transposed, accuracy)
+        cut = self._cut[0]
+        inside = ~cut.stops[:, None]
+        return inside * cut.solve(inside * right, transposed, accuracy)
 
     def _iterate(self, right: Floats, transposed: bool, accuracy: float) -> Floats | None:
         """The sum of ``Pᵏ right``, or None if its terms shrink too slowly."""
@@ -131,11 +135,7 @@ class AverageChain:
         """A row for each closed class: the visits to each state per unit of time spent in it."""
         even = (self.member >= 0)[:, None] / len(self._recurrent)
         change = self._iterate(self._matrix.T @ even - even, True, _FINEST)
-        if change is not None:
-            visits = (even + change)[:, 0]
-        else:  # The visits between two visits to the reference state, the second included.
-            visits = self._cut.solve(self._matrix.T @ self._cut.stops[:, None], True, _FINEST)[:, 0]
-        visits = np.maximum(visits, 0.0)
+        visits = np.maximum(self._cut[1] if change is None else (even + change)[:, 0], 0.0)
         time = self._by_class(visits) @ self._duration
         if (time == 0).any():
             raise StateError(
@@ -152,19 +152,27 @@ class AverageChain:
         return sparse(offsets(np.bincount(member)), states, weight[states], self._size)
 
     @cached_property
-    def _cut(self) -> "_Stopped":
-        """The references are the busiest states: the time to reach one magnifies every error."""
+    def _cut(self) -> tuple["_Stopped", Floats]:
+        """The cut chain, and the visits to each state for one to its class's reference state.
+
+        The references are the busiest states, as the time to reach one magnifies every error.
+        Discounted visits suggest them, but miss a part that is seldom entered and never soon left.
+        """
         recurrent = self._recurrent
-        weight = (self.member >= 0).astype(float)
+        visits = (self.member >= 0).astype(float)
         if len(recurrent) > self.classes:
             discounted = Chain(ChainRows.of(self._matrix), _NEARLY_ONE, ends=False)
-            weight = discounted.solve_within(weight, 1e-3, transposed=True)
-        busiest = np.zeros(self.classes, np.int64)
-        rising = recurrent[np.argsort(weight[recurrent])]
-        busiest[self.member[rising]] = rising
-        stops = np.zeros(self._size, np.bool_)
-        stops[busiest] = True
-        return _Stopped(self._matrix, stops)
+            visits = discounted.solve_within(visits, 1e-3, transposed=True)
+        for _ in range(_MOST_CUTS):
+            busiest, stops = np.zeros(self.classes, np.int64), np.zeros(self._size, np.bool_)
+            rising = recurrent[np.argsort(visits[recurrent])]
+            busiest[self.member[rising]] = rising
+            stops[busiest] = True
+            cut = _Stopped(self._matrix, stops)
+            visits = cut.solve(self._matrix.T @ stops[:, None], True, _FINEST)[:, 0]
+            if visits.max() <= _MUCH_BUSIER:
+                break
+        return cut, visits
 
     @cached_property
     def _transient(self) -> "_Stopped":

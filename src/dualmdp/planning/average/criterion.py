@@ -9,7 +9,7 @@ from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.bound import errors_of
 from dualmdp.planning.average.chain import AverageChain
 from dualmdp.planning.average.evaluation import drift, durations
-from dualmdp.planning.average.iteration import Iterate, iterate
+from dualmdp.planning.average.iteration import PATIENT, QUICK, Effort, Iterate, iterate
 from dualmdp.planning.average.multichain import best_policy
 from dualmdp.planning.components import Graph
 from dualmdp.planning.criterion import Criterion
@@ -42,16 +42,10 @@ class Average(Criterion):
         time, or rounding is too coarse for it, its policy starts multichain policy iteration.
         """
         mdp = replace(mdp, ends=False) if mdp.ends else mdp
-        takes_time = mdp.duration is None or mdp.duration.all()
-        first = iterate(mdp if takes_time else _slowed(mdp), tolerance, guess)
-        if takes_time and first.resume_from is None:
-            return _one_gain(mdp, first, tolerance)
-        start = first.choice if first.resume_from is None else first.resume_from
-        with np.errstate(all="ignore"):  # The bias of a nearly closed set of states can overflow.
-            best = _any_gains(mdp, start, tolerance)
-        if takes_time and (best.errors > np.fmax(best.allowed, first.error)).all():
-            return _one_gain(mdp, first, tolerance)
-        return best
+        best = _attempt(mdp, tolerance, guess, QUICK)
+        if (best.errors <= np.fmax(best.allowed, RELATIVE_TOLERANCE * np.abs(best.value))).all():
+            return best
+        return min(best, _attempt(mdp, tolerance, None, PATIENT), key=lambda found: found.error)
 
     def chain(self, mdp: MDP, policy: Sparse) -> AverageChain:
         duration = None if mdp.duration is None else policy @ mdp.duration
@@ -73,6 +67,23 @@ class Average(Criterion):
         noise += 2.0**-50 * size[mdp.pair_state]
         finite = 0.0 - self.advantage(mdp, values)
         return np.where(np.abs(change) > noise, np.copysign(np.inf, -change), finite)
+
+
+def _attempt(mdp: MDP, tolerance: float | None, guess: Floats | None, effort: Effort) -> Optimum:
+    takes_time = mdp.duration is None or mdp.duration.all()
+    first = iterate(mdp if takes_time else _slowed(mdp), tolerance, guess, effort)
+    if takes_time and first.resume_from is None:
+        return _one_gain(mdp, first, tolerance)
+    start = first.choice if first.resume_from is None else first.resume_from
+    with np.errstate(all="ignore"):  # The bias of a nearly closed set of states can overflow.
+        best = _any_gains(mdp, start, tolerance)
+    if not (takes_time and (best.errors > np.fmax(best.allowed, first.error)).all()):
+        return best
+    # Odoni's interval is the narrower. If it is for the same policy, the exact gain is within it.
+    same = (best.choice == first.choice).all() and np.isfinite(best.relative).all()
+    if same and (np.abs(best.value - first.gain) <= first.error / 2).all():
+        return replace(best, errors=np.full(mdp.states, first.error))
+    return _one_gain(mdp, first, tolerance)
 
 
 def _one_gain(mdp: MDP, found: Iterate, tolerance: float | None) -> Optimum:

@@ -11,10 +11,14 @@ import numpy as np
 from dualmdp.core.arrays import Floats, Ints, unpack
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.chain import AverageChain
+from dualmdp.planning.values import Values
 from dualmdp.runtime.jit import Unpacked, kernel
 
 _MOST_CORRECTIONS = 6
 """One correction gains as many digits as the solve before it did, so few are ever of use."""
+
+_MOST_GAIN_ERROR = 1e-3
+"""A correction that moves a gain by more than this part of its scale is the noise of a huge bias."""
 
 
 class Evaluation:
@@ -36,8 +40,7 @@ class Evaluation:
         self.gain, self.bias = np.zeros(mdp.states), np.zeros(mdp.states)
         self._sum, self._size = mdp.reward, np.abs(mdp.reward)
         self._unit = unit_roundoff(mdp)
-        self.advantage = mdp.reward
-        self._correct()
+        self._add(self.chain.values(mdp.reward[choice]))
         self._refine()
 
     @cached_property
@@ -52,10 +55,12 @@ class Evaluation:
             if not 0 < excess < before / 2:
                 return
             before = excess
-            self._correct()
+            step = self.chain.values(self.advantage[self.choice])
+            if not (np.abs(step.value) <= _MOST_GAIN_ERROR * self.scale).all():
+                return
+            self._add(step)
 
-    def _correct(self) -> None:
-        step = self.chain.values(self.advantage[self.choice])
+    def _add(self, step: Values) -> None:
         self.gain, self.bias = self.gain + step.value, self.bias + step.relative
         if self.chain.classes > 1:
             self.gain += self.chain.until_closed(drift(self.mdp, self.gain)[0][self.choice])

@@ -21,7 +21,7 @@ from dualmdp.core.mdp import MDP
 from dualmdp.planning.bellman import ChainRows, follow
 from dualmdp.planning.chain import TINY, UNDERFLOW, Chain
 from dualmdp.planning.greedy import Greedy
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE, typical_size, optimise
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE, optimise, typical_size
 
 _RESOLUTION = 1e-4
 """The span allowed by default, as a fraction of a typical reward."""
@@ -33,12 +33,24 @@ _OF_BIAS = 1e-12
 """The mean of the bias is found as closely as the gain, or to this fraction of the bias's range."""
 
 # The rest trade the number of rounds against the work in each. No bound rests on them.
-_DISCOUNT = 1 - 1e-9
 _FINEST = 1e-3  # The least part of its residual that one solve aims to leave.
-_FAR_SIGHTED = 1 - 1e-6  # The discount of the policy that is offered if the iteration gives up.
-_PATIENCE = 2  # Rounds in which neither the policy changes nor the span halves, before giving up.
-_MOST_ROUNDS = 12  # The same for rounds that do change the policy.
 _OF_LAST, _OF_SPAN = 0.8, 0.05  # An evaluation leaves these parts of the last residual and span.
+_FAR_SIGHTED = 1 - 1e-6  # The discount of the policy that is offered if the iteration gives up.
+
+
+class Effort(NamedTuple):
+    """The discount of the evaluations, and the rounds that may pass without halving the span."""
+
+    discount: float
+    rounds_unchanged: int
+    rounds_changing: int
+
+
+QUICK = Effort(1 - 1e-9, rounds_unchanged=2, rounds_changing=12)
+"""Enough for the queues, inventories and random models of the benchmarks."""
+
+PATIENT = Effort(1 - 1e-12, rounds_unchanged=20, rounds_changing=1000)
+"""For a long queue in which it nearly pays to give up serving. Exact evaluation overflows there."""
 
 
 class Iterate(NamedTuple):
@@ -55,19 +67,20 @@ class Iterate(NamedTuple):
     resume_from: Ints | None
 
 
-def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Iterate:
+def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None, effort: Effort) -> Iterate:
     """Narrow Odoni's interval until it is within the tolerance, or stops narrowing.
 
     Every duration must be positive.
     """
     if mdp.duration is not None:
         step = float(mdp.duration.min())
-        found = iterate(_equal_steps(mdp, step), tolerance, None if guess is None else guess / step)
+        guess = None if guess is None else guess / step
+        found = iterate(_equal_steps(mdp, step), tolerance, guess, effort)
         return found._replace(bias=step * found.bias)
     greedy = Greedy(mdp, 1.0)
     if guess is not None:
         greedy.move(guess)
-    chain = Chain(greedy.rows, _DISCOUNT, ends=False, centred=True)
+    chain = Chain(greedy.rows, effort.discount, ends=False, centred=True)
     resolution = math.inf if tolerance else _RESOLUTION * typical_size(mdp.reward)
     exact = tolerance == 0 or (tolerance is None and mdp.states <= TINY)
     allowed = least_span = math.inf
@@ -83,15 +96,18 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Iterate:
             # The first evaluation often widens the span, so progress is measured from there.
             least_span, idle = (span if allowed < math.inf else math.inf), 0.0
         else:
-            idle += _PATIENCE / _MOST_ROUNDS if changed else 1.0
+            idle += 1 / (effort.rounds_changing if changed else effort.rounds_unchanged)
         at_rounding = span <= max(_IN_SPAN * roundoff, UNDERFLOW)
         wanted = tolerance or RELATIVE_TOLERANCE * max(low, -high, 0.0)
         met = error <= wanted and span <= resolution
-        if at_rounding or idle >= _PATIENCE or (met and not exact):
+        if at_rounding or idle >= 1 or (met and not exact):
             near = max(error if exact else wanted, _OF_BIAS * (most - least))
             mean = _long_run_mean(chain, greedy.rows, greedy.value, near) if met else None
             bias = greedy.value - (mean or 0.0)
-            unsettled = changed and not (met or at_rounding)
+            if not met:  # No gain is outside the range of the rewards.
+                low, high = max(low, mdp.reward.min()), min(high, mdp.reward.max())
+                gain, error = (low + high) / 2, high - low + _IN_ERROR * roundoff
+            unsettled = changed and not (met or at_rounding) and effort is QUICK
             start = _far_sighted(mdp) if unsettled else greedy.choice
             return Iterate(gain, bias, greedy.choice, error, start if mean is None else None)
 
@@ -99,7 +115,9 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Iterate:
         allowed = tighter if changed or allowed == math.inf else 0.0
         enough = max(min(0.0 if exact else wanted, resolution) / 8, roundoff / 4)
         allowed = min(max(allowed, enough, _FINEST * span), span / 8)
-        move = chain.solve_within(greedy.gain - gain, allowed)
+        # The solve magnifies a constant by 1/(1 − α). The least d only rises towards the gain,
+        # whereas the largest may be far above it.
+        move = chain.solve_within(greedy.gain - low, allowed)
         greedy.move(move - (move[0] + greedy.value[0]))
 
 

@@ -15,6 +15,9 @@ _GAIN_NOISE = 1e-14
 _NEGLIGIBLE = 1e-10
 """An advantage below this fraction of its terms may be the error of a solve, between tied pairs."""
 
+_UNSETTLED = 1e3
+"""A policy's own advantage of so many times its rounding shows that corrections failed."""
+
 _PATIENCE = 4
 """The most rounds in which every improvement is negligible."""
 
@@ -36,6 +39,8 @@ def best_policy(graph: Graph, components: Components, choice: Ints) -> Evaluatio
         if hash(choice.tobytes()) in tried or idle > _PATIENCE:
             return best
         own = Evaluation(graph.mdp, choice)
+        if not np.isfinite(own.bias).all():
+            return best
         if not (own.gain < best.gain - _NEGLIGIBLE * best.scale).any():
             best = own
 
@@ -61,6 +66,9 @@ def _higher_bias(own: Evaluation) -> tuple[Ints, bool]:
     """The best advantages among pairs that keep the gain, and whether all are negligible."""
     held = own.choice[own.mdp.pair_state]
     margin = own.advantage - own.advantage[held] - own.rounding - own.rounding[held]
+    if (np.abs(own.advantage) > _UNSETTLED * own.rounding)[own.choice].any():
+        # Where a set of states is all but closed, only the leading digits of the bias are right.
+        margin -= _NEGLIGIBLE * np.abs(own.bias)[own.mdp.pair_state]
     if own.chain.classes > 1:
         change, noise = _gain_changes(own)
         margin[change < -noise] = -np.inf
