@@ -17,6 +17,7 @@ from dualmdp.planning.horizon import induction, room
 from dualmdp.planning.horizon.criterion import Horizon
 from dualmdp.planning.horizon.unrolling import unrolled
 from dualmdp.planning.optimum import optimise, optimise_acyclic
+from dualmdp.planning.renumbered import Renumbered, krylov_for
 from dualmdp.runtime import threads
 
 
@@ -210,3 +211,23 @@ def test_time_in_the_state_takes_no_wide_band(cycle):
     tracemalloc.stop()
     assert np.abs(right + 0.99 * (P @ x) - x).max() < 1e-9
     assert peak < 4000 * size
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_shuffled_stages_with_rare_restarts_are_renumbered(transposed):
+    size, rng = 3000, np.random.default_rng(0)
+    rows = np.arange(size - 10).repeat(3)
+    columns = (rows // 10 + 1) * 10 + rng.integers(10, size=len(rows))
+    columns[2::3] = 0
+    label = rng.permutation(size)
+    chances = np.tile([0.6, 0.399, 0.001], size - 10)
+    P = csr_array((chances, (label[rows], label[columns])), shape=(size, size))
+    P = P.T.tocsr() if transposed else P
+    right = rng.random(size)
+    solver = krylov_for(ChainRows.of(P), 1.0, transposed, centred=False)
+    assert isinstance(solver, Renumbered)
+    for _ in range(2):
+        x = solver.solve(right, 1e-8)
+        assert np.abs(right + P @ x - x).max() <= 1e-8
+        P.data *= 0.99
+        solver.factor()

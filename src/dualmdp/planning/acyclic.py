@@ -4,6 +4,7 @@ A state may lead to itself. In topological order, one pass solves them at any di
 At a discount of 1, staying for ever is worth 0 if it pays nothing, and is infinite otherwise.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -53,9 +54,13 @@ def topological_order(begin: Ints, end: Ints, columns: Ints) -> Ints | None:
 
     State s leads to ``columns[begin[s]:end[s]]``.
     """
-    order, path, next_place = np.empty((3, len(begin)), np.uint32)
-    mark = np.zeros(len(begin), np.uint8)
-    return order if _search(begin, end, columns, mark, path, next_place, order) else None
+    order, complete = _searched(begin, end, columns, stop_at_cycle=True)
+    return order if complete else None
+
+
+def depth_first_order(begin: Ints, end: Ints, columns: Ints) -> Ints:
+    """As `topological_order`, if each move that would close a cycle is left out."""
+    return _searched(begin, end, columns, stop_at_cycle=False)[0]
 
 
 def sweep(mdp: MDP, discount: float) -> Swept | None:
@@ -77,7 +82,7 @@ def sweep(mdp: MDP, discount: float) -> Swept | None:
 
 def row_rounding(length: int) -> float:
     """The relative error of a few operations, and of a sum, which grows like its length's root."""
-    return (6 + float(length) ** 0.5) * 2.0**-53
+    return (6 + math.sqrt(length)) * 2.0**-53
 
 
 @kernel
@@ -88,9 +93,22 @@ def longest_row(starts: Ints) -> int:
     return int(longest)
 
 
+def _searched(begin: Ints, end: Ints, columns: Ints, *, stop_at_cycle: bool) -> tuple[Ints, bool]:
+    order, path, next_place = np.empty((3, len(begin)), np.uint32)
+    mark = np.zeros(len(begin), np.uint8)
+    return order, _search(begin, end, columns, stop_at_cycle, mark, path, next_place, order)
+
+
 @kernel
 def _search(
-    begin: Ints, end: Ints, columns: Ints, mark: Ints, path: Ints, next_place: Ints, order: Ints
+    begin: Ints,
+    end: Ints,
+    columns: Ints,
+    stop_at_cycle: bool,
+    mark: Ints,
+    path: Ints,
+    next_place: Ints,
+    order: Ints,
 ) -> bool:
     """Depth-first search. It starts from the last state, as time mostly rises with the number."""
     placed = 0
@@ -103,9 +121,9 @@ def _search(
             state = path[depth]
             for place in range(next_place[depth], end[state]):
                 target = columns[place]
-                if mark[target] != _CLOSED and target != state:
-                    if mark[target] == _OPEN:
-                        return False
+                if mark[target] == _OPEN and target != state and stop_at_cycle:
+                    return False
+                if not mark[target]:
                     next_place[depth] = place
                     depth += 1
                     path[depth], next_place[depth], mark[target] = target, begin[target], _OPEN

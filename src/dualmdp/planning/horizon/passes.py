@@ -82,7 +82,7 @@ def _sparse_sum(at: np.uint64, end: np.uint64, columns: Ints, entries: Floats, x
 
 
 @subroutine
-def _mean(pair: np.uint64, matrix: Unpacked, ordered: bool, x: Floats) -> float:
+def _mean(pair: int | np.uint64, matrix: Unpacked, ordered: bool, x: Floats) -> float:
     starts, columns, entries = matrix
     begin, end = np.uint64(starts[pair]), np.uint64(starts[pair + _1])
     size = end - begin
@@ -105,7 +105,7 @@ def one_sign(reward: Floats, final: Floats) -> bool:
 @kernel
 def _list_open(
     low: int, high: int, margin: float, later: Floats, skipping: Skipping, listed: Ints
-) -> tuple[int, int]:
+) -> tuple[np.int64, np.int64]:
     """List open states from the front, and others that act from the back. Gives where they end."""
     leader, rivals, _, _, _ = skipping
     front, back = _0, np.uint64(high - low)
@@ -169,7 +169,7 @@ def _try_all(
             best = worth if worth > best else best
             pair, count = pair + _1, count + _1
         now[state], leader[state], rivals[state] = best, best_pair, second - drift
-    return np.int64(count)
+    return int(np.int64(count))
 
 
 @kernel
@@ -199,7 +199,7 @@ def _try_some(
                 count += 1
                 if worth > best:
                     bound, floor = best - drift, _just_below(worth, blur) - drift
-                    best, best_pair = worth, pair
+                    best, best_pair = worth, np.uint64(pair)
             second = bound if bound > second else second
         ceiling[held] = kept - drift
         now[state], leader[state], rivals[state] = best, best_pair, second
@@ -355,7 +355,8 @@ def many_stages(
     results: Results,
 ) -> tuple[Progress, int]:
     """Go back until so many pairs are worked out. Also gives their number in the last stage."""
-    low, high, discount = np.int64(0), len(model[0]) - 1, model[4]
+    low = int(np.int64(0))  # For a literal, `one_stage` would be compiled a second time.
+    high, discount = len(model[0]) - 1, model[4]
     while True:
         change = one_stage(low, high, progress, model, rounding, skipping, copies, results)
         progress = advance(progress, change, discount, rounding, ends)
