@@ -42,6 +42,9 @@ That is 2 kB a state and a little more. A band with equal sides costs too much t
 A one-sided band is quick to factor at any width, and only this bounds its memory.
 """
 
+_LARGEST_BAND = 20_000_000
+"""The most numbers in a band where nothing else will do: 160 MB, and a few seconds to factor."""
+
 _NEARLY_ONE = 1 - 2.0**-50
 """Stands for a discount of 1 in the sparse factors, which rounding could make singular."""
 
@@ -123,9 +126,16 @@ class Chain:
     def visits(self, start: Floats, accuracy: float = 1e-12) -> Floats:
         return np.maximum(self.solve(start, transposed=True, accuracy=accuracy), 0.0)
 
-    def solve_directly(self, right: Floats) -> Floats | None:
-        """Solve by elimination, which is accurate on each state's scale, if that is cheap."""
+    def solve_directly(self, right: Floats, *, insist: bool = False) -> Floats | None:
+        """Solve by elimination if that is cheap or, to `insist`, if the band fits in memory.
+
+        It is accurate on each state's own scale.
+        """
         direct = self._direct_solver(1)
+        if direct is None and insist:
+            below, above, _ = banded.extent(self._rows[:])
+            if self._size * (below + above) <= _LARGEST_BAND:
+                direct = banded.Factors(self._rows, self._discount, below, above, self._leaks())
         return None if direct is None else direct.solve(right, False)
 
     def solve_within(self, right: Floats, allowed: float, transposed: bool = False) -> Floats:

@@ -81,8 +81,8 @@ class Graph:
 
     def strong_components(self, allowed: Bools | None = None) -> tuple[Ints, int]:
         """Each state's strongly connected component, and their number. No move raises the label."""
-        label = np.full(self.mdp.states, -1, np.int32)
-        work = np.zeros((6, self.mdp.states), np.int32)
+        label = np.empty(self.mdp.states, np.int32)
+        work = np.zeros((6, self.mdp.states), np.uint32)
         return label, searches.strong_components(self._edges, self._live(allowed), label, work)
 
     def end_components(self, allowed: Bools | None = None) -> Components:
@@ -95,16 +95,17 @@ class Graph:
         states = self.mdp.states
         live = self._live(allowed) & (self.leak == 0)
         limit, widest = 1, _GROWTH * math.isqrt(len(self.matrix[1]))
+        touched = ~self.owners(live)
         while live.any():
+            if touched.any():
+                work = np.zeros((3, states), np.uint32)
+                searches.peel(self._edges, self._incoming, limit, live, touched, work)
             label, count = self.strong_components(live)
-            touched = np.zeros(states, np.bool_)
             if not searches.cut_crossings(self._edges, label, live, touched):
                 kept = np.zeros(count, np.bool_)
                 kept[label[self.mdp.pair_state[live]]] = True
                 renumbered = np.where(kept, kept.cumsum() - 1, -1)
                 return Components(renumbered[label], live, int(kept.sum()))
-            work = np.zeros((3, states), np.int32)
-            searches.peel(self._edges, self._incoming, limit, live, touched, work)
             limit = min(_GROWTH * limit, widest)
         return Components(np.full(states, -1), live, 0)
 

@@ -49,48 +49,46 @@ def reverse(edges: Edges, starts_in: Ints, pairs_in: Ints) -> None:
 def strong_components(edges: Edges, live: Bools, label: Ints, work: Ints) -> int:
     """Tarjan's search. No edge leads to a higher label. Gives the number of components.
 
-    `label` comes as -1, and `work` as zeros of shape (6, states).
+    `work` comes as unsigned zeros of shape (6, states). A state's `number` is 0 before the search
+    meets it, and above all others once it has a label.
     """
     first_pair, starts, columns = edges
     number, waiting = work[0], work[1]
     path, lows, pairs, places = work[2], work[3], work[4], work[5]
-    seen = count = held = 0
+    one, seen, labelled = np.uint64(1), np.uint32(0), np.uint32(2**32 - 1)
+    count = held = 0
     for root in range(len(label)):
-        if number[root]:
-            continue
-        depth, state, pair, place, low = 0, root, 0, 0, 0
+        depth = 0 if number[root] == 0 else -1
+        state, low, pair, begin = np.uint64(root), seen, one, seen
         while depth >= 0:
-            if not number[state]:
-                seen += 1
-                number[state] = low = seen
-                waiting[held] = state
+            if number[state] == 0:
+                number[state] = low = seen = np.uint32(seen + 1)
+                waiting[held], pair = state, np.uint64(first_pair[state])
+                begin = starts[pair]
                 held += 1
-                pair = first_pair[state]
-                place = np.int64(starts[pair])
-            unseen = -1
-            while pair < first_pair[state + 1] and unseen < 0:
-                if live[pair] and place < starts[pair + 1]:
-                    other = columns[place]
-                    place += 1
-                    if not number[other]:
-                        unseen = other
-                    elif number[other] < low and label[other] < 0:
-                        low = number[other]
+            unseen, last = state, np.uint64(first_pair[state + one])
+            while pair < last and unseen == state:
+                for place in range(begin, starts[pair + one] if live[pair] else begin):
+                    other = number[columns[place]]
+                    if other == 0:
+                        unseen, begin = np.uint64(columns[place]), place
+                        break
+                    low = min(low, other)
                 else:
-                    pair += 1
-                    place = np.int64(starts[pair])
-            if unseen >= 0:
-                path[depth], lows[depth], pairs[depth], places[depth] = state, low, pair, place
+                    pair += one
+                    begin = starts[pair]
+            if unseen != state:
+                path[depth], lows[depth], pairs[depth], places[depth] = state, low, pair, begin
                 depth, state = depth + 1, unseen
                 continue
             if low == number[state]:
-                while label[state] < 0:
+                while number[state] != labelled:
                     held -= 1
-                    label[waiting[held]] = count
+                    label[waiting[held]], number[waiting[held]] = count, labelled
                 count += 1
             depth -= 1
             if depth >= 0:
-                state, pair, place = path[depth], pairs[depth], places[depth]
+                state, pair, begin = np.uint64(path[depth]), np.uint64(pairs[depth]), places[depth]
                 low = min(low, lows[depth])
     return count
 
@@ -118,7 +116,7 @@ def peel(
     """Drop the pairs that enter a small closed set from outside, as no run comes back to them.
 
     Such a set is looked for from each state that loses a pair, along at most `limit` edges.
-    `work` comes as zeros of shape (3, states).
+    That clears `touched`. `work` comes as zeros of shape (3, states).
     """
     first_pair, starts, columns = edges
     starts_in, pairs_in, owner = incoming

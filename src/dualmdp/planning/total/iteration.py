@@ -17,9 +17,9 @@ from dualmdp.planning.total.quotient import Quotient
 _PATIENCE = 8  # Rounds in which neither the policy changes nor the residual halves, at most.
 _TIE_ROUNDS = 5  # So many rounds that change the policy only by a little count as one of those.
 _LITTLE = 100  # A residual within this factor of what is allowed.
-_OF_LAST, _OF_RESIDUAL = 0.5, 0.03  # A solve leaves these parts of the last one's and its own.
+_OF_LAST, _OF_RESIDUAL = 0.25, 0.01  # A solve leaves these parts of the last one's and its own.
 _FIRST_PASSES, _PASSES = 4, 2  # Of Gauss-Seidel, before the first evaluation and after each.
-_MANY_CHANGES = 0.003  # The fraction of states that must change for passes to follow.
+_MANY_CHANGES = 0.01  # The fraction of states that must change for passes to follow.
 _MARKING_PASSES = 6  # Over a policy's rows, to show that it ends, before a search is made.
 
 
@@ -33,15 +33,21 @@ class _Residual(NamedTuple):
 
 
 class Iteration:
-    """A value, and a policy that ends, of `model` with the rewards `reward`."""
+    """A value, and a policy that ends, of `model` with the rewards `reward`.
 
-    def __init__(self, model: Quotient, reward: Floats, choice: Ints) -> None:
+    With `direct`, policies are evaluated by elimination wherever its factors fit in memory.
+    """
+
+    def __init__(
+        self, model: Quotient, reward: Floats, choice: Ints, *, direct: bool = False
+    ) -> None:
         self._model = model
         self._greedy = greedy = Greedy(replace(model.mdp, reward=reward), 1.0)
         greedy.adopt(choice, np.ones(len(choice), np.bool_))
         self.value, self.choice, self.rounding = greedy.value, greedy.choice, greedy.rounding
         self._reward, self._paid, self._leak = reward, reward[choice], model.graph.leak[choice]
         self.chain = Chain(greedy.rows, 1.0, ends=True, leak=self._leak)
+        self._direct = direct
 
     def start_from(self, guess: Floats, *, rough: bool) -> None:
         self._greedy.move(guess)
@@ -69,11 +75,12 @@ class Iteration:
             else:  # A true improvement reaches at least one more state in each round.
                 idle += _PATIENCE / (states + 100)
             enough = min(_OF_RESIDUAL * left.size, _OF_LAST * enough)
-            enough *= 1.0 if changed else _OF_RESIDUAL
+            many = changed > _MANY_CHANGES * states
+            enough *= 1.0 if many else _OF_RESIDUAL
             exact = self._solve_directly()
             if not exact and left.size:
                 self._correct(left, enough)
-                if greedy.can_relax and changed > _MANY_CHANGES * states:
+                if greedy.can_relax and many:
                     greedy.relax_forward(_PASSES)
             if not greedy.largest <= ceiling:
                 return
@@ -124,7 +131,7 @@ class Iteration:
 
     def _solve_directly(self) -> bool:
         """Where it is cheap: it is accurate however long the run, and a correction is not."""
-        value = self.chain.solve_directly(self._paid)
+        value = self.chain.solve_directly(self._paid, insist=self._direct)
         if value is not None:
             self._greedy.move(value - self.value)
             self.value[:] = value

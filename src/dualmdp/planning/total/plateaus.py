@@ -2,8 +2,8 @@
 
 Where the value is flat to within rounding, a run may wander at no visible loss, and an allowance
 for rounding at each step adds up without limit. Merging states only adds choices, so the model in
-which each such *plateau* is one state bounds the optimum from above. A policy that heads straight
-for each plateau's best exit bounds it from below.
+which each such *plateau* is one state bounds the optimum from above. The value of the policy itself,
+which prefers the quicker of two tied pairs, bounds it from below.
 """
 
 from dataclasses import replace
@@ -13,6 +13,7 @@ import numpy as np
 from dualmdp.core.arrays import Floats
 from dualmdp.planning.total import bound
 from dualmdp.planning.total.cycles import EndlessGain
+from dualmdp.planning.total.iteration import Iteration
 from dualmdp.planning.total.quotient import Quotient
 from dualmdp.planning.total.reduction import Reduction
 from dualmdp.planning.values import Optimum
@@ -22,12 +23,16 @@ _FLAT = 1e-10, 1e-12, 1e-8
 
 
 def tighten(model: Quotient, best: Optimum, tolerance: float | None) -> Optimum:
-    """`best` with the same policy, and if possible a narrower bound."""
+    """`best` with a narrower bound, if one can be found."""
     mdp = model.mdp
-    if mdp.pairs == mdp.states:
-        return best
     finer = tolerance and tolerance / 4
-    own = bound.solve(Quotient(model.graph, model.marked(best.choice)), finer, best.value)
+    own = best
+    if mdp.pairs > mdp.states:
+        own = bound.solve(Quotient(model.graph, model.marked(best.choice)), finer, best.value)
+    if own.error == np.inf:
+        return _unchecked(model, best)
+    if own is best:
+        return best
     errors = best.errors + np.abs(own.value - best.value)
     for flat in _FLAT:
         ceiling = _ceiling(model, own.value, flat, finer)
@@ -35,6 +40,15 @@ def tighten(model: Quotient, best: Optimum, tolerance: float | None) -> Optimum:
         if (errors <= best.allowed).all():
             break
     return replace(best, value=own.value, errors=errors)
+
+
+def _unchecked(model: Quotient, best: Optimum) -> Optimum:
+    """The policy itself takes too long for a bound. Elimination can still find its value."""
+    direct = Iteration(model, model.mdp.reward, best.choice, direct=True)
+    direct.settle(0.0, 0.0)
+    errors = best.errors + np.abs(direct.value - best.value)
+    choice = np.where(best.errors == np.inf, direct.choice, best.choice)
+    return replace(best, value=direct.value, choice=choice, errors=errors)
 
 
 def _ceiling(model: Quotient, value: Floats, flat: float, tolerance: float | None) -> Floats:
