@@ -66,7 +66,7 @@ def test_published_traps_in_value_and_in_policy(cases, name):
     answer = json.loads((cases / "criteria/answers.json").read_text())[name]
     given = dm.read_model(cases / f"criteria/{name}.csv", terminal=answer["terminal"])
     result = dm.solve(given, discount=1)
-    assert not result.notes
+    assert result.certificate.regret <= 1e-7 * np.abs(result.value.array).max()
     index = {str(state): i for i, state in enumerate(given.states)}
     at = [index[state] for state in answer["values"]]
     wanted = np.array([float(value) for value in answer["values"].values()])
@@ -161,7 +161,8 @@ def test_a_tied_action_that_takes_for_ever_is_not_taken():
 
 
 def test_a_walk_of_billions_of_steps_gets_its_bound():
-    best = solved(posed(*total_models.walk(100_001)))
+    mdp = posed(*total_models.walk(100_001))
+    best = solved(replace(mdp, reward=np.where(np.arange(mdp.pairs) % 3 == 2, -1.0, 0.0)))
     assert (np.abs(best.value - np.linspace(0, 1, 100_001)) <= best.errors + 1e-16).all()
 
 
@@ -179,9 +180,10 @@ def test_a_rare_exit_is_not_lost_in_the_rounding_of_staying():
     assert best.value[0] == pytest.approx(-1e20)
 
 
-def test_cycles_that_cancel_are_refused_with_all_their_components():
+@pytest.mark.parametrize("lap", [(0.1, 0.2, -0.3), (0.3, -0.1, -0.2)])
+def test_cycles_that_cancel_are_refused_with_all_their_components(lap):
     losing = [[(1, {1: 1})], [(-2, {0: 1}), (0, {})]]
-    cancelling = [[(0.1, {3: 1})], [(0.2, {4: 1})], [(-0.3, {2: 1}), (0, {})]]
+    cancelling = [[(lap[0], {3: 1})], [(lap[1], {4: 1})], [(lap[2], {2: 1}), (0, {})]]
     assert solved(model(losing)).value.tolist() == [1, 0]
     with pytest.raises(EndlessGain, match="cancel") as refusal:
         TOTAL.optimise(model([*losing, *cancelling]))

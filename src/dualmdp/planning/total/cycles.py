@@ -53,40 +53,39 @@ def refuse_gains(graph: Graph, goes_on: Bools, free: Components) -> None:
     if not paying.any():
         return
     gaining = owner[graph.end_components(whole.inside & (reward >= 0)).inside & paying]
-    cancelling = gaining[:0]
-    while (mixed := around(owner[paying]) & ~around(gaining)).any():
+    refused = gaining
+    while (mixed := around(owner[paying]) & ~around(refused)).any():
         found, gains = _cycles_without_loss(graph, mixed, free)
-        if not gains:
-            cancelling = found
+        if not len(found):
             break
-        gaining = np.concatenate([gaining, found])
-    refused = np.concatenate([gaining, cancelling])
+        refused, gaining = np.append(refused, found), np.append(gaining, found[gains])
     if len(refused):
-        raise EndlessGain(int(refused[0]), around(refused), gains=len(gaining) > 0)
+        named = gaining if len(gaining) else refused
+        raise EndlessGain(int(named[0]), around(refused), gains=len(gaining) > 0)
 
 
-def _cycles_without_loss(graph: Graph, pairs: Bools, free: Components) -> tuple[Ints, bool]:
-    """States on some cycles of `pairs` that gain, or else on all that cancel, and which it is.
+def _cycles_without_loss(graph: Graph, pairs: Bools, free: Components) -> tuple[Ints, Bools]:
+    """States on some cycles of `pairs` that do not lose, if there are any, and which of them gain.
 
-    The run may stop anywhere. Policy iteration from stopping at once only closes a cycle that
-    gains. If it closes none, a cycle's mean reward is the mean of its advantages, which are ≤ 0.
+    A cycle's mean reward is the mean of its advantages over any value. Here that is the value if
+    the run may stop anywhere. Policy iteration either closes a cycle whose advantages are ≥ 0, or
+    ends with all advantages ≤ 0, so that only a cycle of zeros does not lose.
     """
     model = Quotient(graph, pairs, free.label, resting=graph.owners(pairs))
     mdp = model.mdp
     stopping = Iteration(model, mdp.reward, mdp.first_pair[:-1])
 
-    def states_on_cycles(allowed: Bools) -> Ints:
-        return graph.mdp.pair_state[model.origin[model.graph.end_components(allowed).inside]]
-
-    def not_losing() -> Bools:
+    def cycles() -> tuple[Ints, Bools]:
         advantage, _ = model.advantages(mdp.reward, stopping.value)
-        return advantage >= -_CANCELS * stopping.residuals()[1][mdp.pair_state]
+        noise = _CANCELS * (np.abs(mdp.reward) + mdp.transitions @ np.abs(stopping.value))
+        inside = model.graph.end_components(advantage >= -noise).inside
+        return graph.mdp.pair_state[model.origin[inside]], (advantage > noise)[inside]
 
     for _ in range(mdp.states + 100):
         changed, closed = stopping.improve(_CANCELS)
-        if closed and len(found := states_on_cycles(not_losing())):
-            return found, True
+        if closed and len((found := cycles())[0]):
+            return found
         if not changed:
             break
         stopping.evaluate()
-    return states_on_cycles(not_losing()), False
+    return cycles()
