@@ -1,5 +1,7 @@
 """The compiled pieces of the certificates, each against dense NumPy or SciPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import sparse, stats
@@ -16,7 +18,11 @@ from dualmdp.core.space import Space
 from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.counts import Counts
 from dualmdp.evidence.estimate import estimates_of
+from dualmdp.planning.average.criterion import Average
 from dualmdp.planning.criteria import Discounted
+from dualmdp.planning.horizon.criterion import Horizon
+from dualmdp.planning.horizon.unrolling import unrolled
+from dualmdp.planning.total.criterion import Total
 
 GOAL = Goal(Objective(0.9), None, False, None, True, False)
 
@@ -116,3 +122,62 @@ def test_optimism_is_just_above_robust_value_iteration(seed, beyond):
         value = (reward + 0.9 * balls.best_future(value, beyond).bound).reshape(3, 2).max(axis=1)
     excess = optimism(balls, reward, Discounted(0.9), beyond).value - value
     assert excess.min() > -1e-6 and excess.max() < 2e-3
+
+
+def test_optimism_without_a_discount_is_just_above_robust_value_iteration():
+    balls, _, rng = random_balls(0, 0.01)
+    reward, value = -rng.uniform(1, 2, size=6), np.zeros(3)
+    for _ in range(2000):
+        value = (reward + balls.best_future(value, -np.inf).bound).reshape(3, 2).max(axis=1)
+    excess = optimism(balls, reward, Total(), -np.inf).value - value
+    assert excess.min() > -1e-6 and excess.max() < 2e-3
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_optimism_under_a_horizon_is_robust_backward_induction(fixed):
+    balls, _, rng = random_balls(1, 0.05)
+    reward, final, weight = rng.normal(size=6), rng.normal(size=3), np.array([0.3, 0.7])
+    values = [final]
+    for _ in range(4):
+        returns = (reward + 0.9 * balls.best_future(values[0], -np.inf).bound).reshape(3, 2)
+        values.insert(0, returns @ weight if fixed else returns.max(axis=1))
+    mdp = unrolled(replace(balls.centre, final_values=final), 4)
+    staged = Balls(mdp, np.tile(balls.ending, 4), np.tile(balls.radius, 4), True)
+    policy = sparse.csr_array(np.kron(np.eye(15, 12), weight)) if fixed else None
+    found = optimism(
+        staged, np.tile(reward, 4), Horizon(0.9, 4), -np.inf, policy, mdp.terminal_values
+    )
+    np.testing.assert_allclose(found.value, np.concatenate(values), atol=1e-9)
+
+
+@pytest.mark.parametrize("shift", [-3, 3])
+def test_the_optimistic_gain_is_where_a_charge_for_time_leaves_none(shift):
+    rng = np.random.default_rng(2)
+    centre = sparse.csr_array(rng.dirichlet(np.ones(3), 6))
+    reward, shortest = shift + rng.normal(size=6), rng.uniform(0.5, 2, 6)
+    mdp = MDP(np.arange(4) * 2, centre, reward, False, duration=1.1 * shortest)
+    balls = Balls(mdp, np.zeros(6), np.full(6, 0.02), False, (shortest, 1.2 * shortest))
+    gain = optimism(balls, reward, Average(), -np.inf).value[0]
+    charged, bias = reward - np.minimum(gain * shortest, gain * 1.2 * shortest), np.zeros(3)
+    for _ in range(200):
+        bias -= bias[0]
+        bias = (charged + balls.best_future(bias, -np.inf).bound).reshape(3, 2).max(axis=1)
+    assert -2e-3 < bias[0] < 1e-9
+
+
+def test_errors_under_the_average_are_the_derivatives_of_the_advantages():
+    rng, pair = np.random.default_rng(3), np.arange(6).repeat(64)
+    counts = Counts(Space(range(3), range(2), np.arange(4) * 2, np.arange(6) % 2), 16, True)
+    counts.add(Transitions(pair, rng.integers(3, size=len(pair)), rng.normal(size=(1, len(pair)))))
+    model = estimates_of(counts, Goal(Objective(average=True), None, False, can_end=False))[0]
+    model = replace(model, mdp=replace(model.mdp, duration=rng.uniform(0.5, 3, 6)))
+    fit, deviations = model.best(), rng.normal(size=(6, 16))
+
+    def change(error):
+        moved = replace(model, mdp=replace(model.mdp, reward=model.mdp.reward + error))
+        return moved.of_policy(fit.policy, fit.selection).advantage - fit.advantage
+
+    expected = np.linalg.norm([change(error) for error in deviations.T], axis=0)
+    carried, nothing = fit.carried(fit.policy @ deviations), Guard(np.zeros(6), np.zeros(6))
+    sampled = propagate(fit, deviations, carried, nothing, 0).sampled
+    np.testing.assert_allclose(sampled, expected, rtol=1e-3)

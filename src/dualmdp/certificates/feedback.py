@@ -4,7 +4,8 @@ Let Δ be the error of the estimated transitions, and M and ξ as in `propagatio
 values is exactly ``e = Mξ + MΔe``. The asymptotic certificate works with the first term. The second
 feeds the error back: if a state's exit was seen k times, its value is off by a share of about
 1/√k, and so is any error that is carried through it. With neither a discount nor a horizon to
-limit M, the feedback has to be measured.
+limit M, the feedback has to be measured. An average by duration has a second kind: it is a ratio,
+so an error in the mean duration multiplies every other error.
 """
 
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ class Feedback:
     unseen : float
         Through outcomes that were missed.
     sampled : float
-        Through errors in the frequencies of those that were seen.
+        Through errors in the frequencies of those that were seen, and in the mean duration.
     margins : (states,) array or 0
         For the sampling error of each relative value.
     """
@@ -63,5 +64,20 @@ def feedback_of(
     # Errors in rewards feed nothing back, so the errors that were measured may overstate it.
     span = np.ptp(estimate.values.relative if average else np.append(estimate.value, 0.0))
     sampled = min(quantile * np.sqrt(rarity), errors.max() / span if span else np.inf)
+    sampled += _share_of_time(estimate, quantile, misses)
     found = Feedback(misses * rarity, float(sampled), errors)
     return found if found.unseen + found.sampled <= _MOST else None
+
+
+def _share_of_time(estimate: PolicyEstimate, quantile: float, misses: float) -> float:
+    """The share by which the policy's mean duration may be less than it seems.
+
+    It is large when a few long steps make up most of the time that was seen.
+    """
+    model = estimate.model
+    if model.duration is None:
+        return 0.0
+    occupancy = estimate.visits() @ estimate.policy  # Its product with the durations is 1.
+    sampled = occupancy @ model.deviations(model.duration, np.zeros(model.mdp.states))
+    unseen = occupancy * (model.duration.mean - model.ranges.duration[0]) / model.sizes
+    return float(np.hypot(quantile * np.linalg.norm(sampled), misses * np.linalg.norm(unseen)))

@@ -13,6 +13,7 @@ from dualmdp.certificates.bracket import Bracket
 from dualmdp.certificates.optimism import optimism
 from dualmdp.core.arrays import Floats, by_group
 from dualmdp.evidence.estimate import PolicyEstimate
+from dualmdp.planning.components import closed_classes
 from dualmdp.planning.values import Values
 
 _MOST_DENSE = 5_000_000
@@ -50,7 +51,7 @@ class Rigorous:
 
         upper = high + criterion.present(most.future) - lower_value[mdp.pair_state]
         carried = None
-        if not discovering and mdp.pairs * mdp.states <= _MOST_DENSE:
+        if not discovering and mdp.pairs * mdp.states <= _MOST_DENSE and _ends(estimate, balls):
             carried = _carry(estimate, balls, low, high, lower_value, most.value)
             upper = np.minimum(upper, carried.upper)
         upper[estimate.weight == 1] = 0.0
@@ -70,6 +71,13 @@ class Rigorous:
         may_gain = upper + criterion.present(summed.future) > 0 if summed.bounded else True
         regret = float(np.clip(min(bracket, total), 0.0, span))
         return Bound(estimate, regret, may_gain & (estimate.weight < 1), around.interval, shares)
+
+
+def _ends(estimate: PolicyEstimate, balls: Balls) -> bool:
+    """Whether ``I − αP_π`` has an inverse at the centre, which leaves out a move seen only once."""
+    if estimate.model.criterion.discount < 1 or estimate.mdp.stages:
+        return True
+    return not closed_classes(estimate.policy @ balls.centre.transitions).number
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dualmdp.core.mdp import MDP
 from dualmdp.certificates.bound import Certify
 from dualmdp.certificates.constrained import LimitedUse, use_of
 from dualmdp.choosers.base import Choice, Maximiser
 from dualmdp.core.arrays import Floats, Sparse
+from dualmdp.core.mdp import MDP
 from dualmdp.core.solution import Constraint
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
 from dualmdp.planning.constrained import ConstrainedPlan, ConstrainedPlanner

@@ -9,9 +9,9 @@ from dualmdp.core.goal import signed_range
 from dualmdp.core.solution import Conclusion, Solution, Status
 from dualmdp.core.units import Units
 from dualmdp.driver.certifiable import TO_BOUND_THE_TOTAL, missing_promise
+from dualmdp.driver.endless_runs import endless_run_note
 from dualmdp.driver.final_notes import final_notes
 from dualmdp.driver.options import Kind, Options
-from dualmdp.planning.components import closed_classes
 
 _NEARLY = 0.9
 """A bound above this share of what the range alone gives has gained next to nothing from data."""
@@ -27,9 +27,12 @@ def notes_on(found: Conclusion, options: Options, bound: Bound | None) -> tuple[
     more = "more rows" if options.kind == Kind.LOG else "more calls"
     notes = [*final_notes(options.goal, found.space), *_on_the_certificate(found, options)]
     units = Units.of(options.goal)
+    endless = None
+    if bound and found.status != Status.CERTIFIED and not bound.contradicted:
+        endless = endless_run_note(bound)
     if bound and not found.certificate:
         if options.goal.reward_range and found.solution.within_limits:
-            notes += _on_no_bound(bound, options, more)
+            notes += _on_no_bound(bound, options, more, endless)
         bound = None
     # A policy that the user brings may be far from optimal, and then no data lower its bound.
     poor = bound and not bound.estimate.chosen and bound.estimate.regret > bound.regret / 2
@@ -40,8 +43,7 @@ def notes_on(found: Conclusion, options: Options, bound: Bound | None) -> tuple[
             f"than this one, so {more} would not lower the bound by much."
         )
     elif bound and found.status != Status.CERTIFIED:
-        notes += _on_an_empty_bound(bound, options, more)
-        notes += _on_closed_classes(bound)
+        notes += [endless] if endless else _on_an_empty_bound(bound, options, more)
     untried = found.solution.untried
     if untried and options.kind != Kind.LOG:
         notes.append(
@@ -54,7 +56,7 @@ def notes_on(found: Conclusion, options: Options, bound: Bound | None) -> tuple[
             "advice only at later stages, or none. To have it everywhere, list the states."
         )
     notes += _on_limits(found.solution, found.history[-1].value, more, units)
-    if found.status == Status.BUDGET_EXHAUSTED and not poor:
+    if found.status == Status.BUDGET_EXHAUSTED and not (poor or endless):
         spent = found.calls >= options.budget_for(found.space)
         asked = f"rtol={options.rtol:g}" if options.rtol else f"{options.tolerance:g}"
         notes.append(
@@ -88,7 +90,7 @@ def _on_the_certificate(found: Conclusion, options: Options) -> Iterator[str]:
         yield "Its values are the mean primal, which settles long after the policy."
 
 
-def _on_no_bound(bound: Bound, options: Options, more: str) -> Iterator[str]:
+def _on_no_bound(bound: Bound, options: Options, more: str, endless: str | None) -> Iterator[str]:
     goal, name = options.goal, "cost" if options.goal.minimize else "value"
     if bound.contradicted:
         promises = " or ".join(x for x in ("value_range", "longest_run") if getattr(goal, x))
@@ -96,7 +98,9 @@ def _on_no_bound(bound: Bound, options: Options, more: str) -> Iterator[str]:
         return
     if bound.regret < np.inf:
         return
-    if goal.objective.average:
+    if endless and not goal.objective.average:
+        yield f"There is no certificate. {endless}"
+    elif goal.objective.average or goal.discounts_by_duration:
         yield (
             "There is no certificate yet, because the outcomes do not rule out a cycle that takes "
             f"no time. {more.capitalize()} may, and so does a positive shortest duration in "
@@ -104,29 +108,15 @@ def _on_no_bound(bound: Bound, options: Options, more: str) -> Iterator[str]:
         )
     else:
         yield (
-            "There is no certificate, because the outcomes do not rule out a run that goes on for "
-            "ever, in which a rare outcome would add up without limit. If every cycle loses on "
-            f"average and can be left, {more} will show it. Otherwise {TO_BOUND_THE_TOTAL}, and "
-            "name in terminal any state that is never left."
+            "There is no certificate yet, because the outcomes do not rule out a run that goes on "
+            "for ever, in which a rare outcome would add up without limit. If every cycle loses on "
+            f"average and can be left, {more} will show it. Otherwise {TO_BOUND_THE_TOTAL}."
         )
     low, high = signed_range(bound.interval(), goal.minimize)
     if np.isfinite([low, high]).all():
         yield (
             f"The policy's own {name} is between {low:.6g} and {Units.of(goal).amount(high)}, with "
             f"{100 * options.confidence:g}% confidence."
-        )
-
-
-def _on_closed_classes(bound: Bound) -> Iterator[str]:
-    estimate = bound.estimate
-    if estimate.values.bias is None:
-        return
-    if (classes := closed_classes(estimate.policy @ estimate.mdp.transitions).number) > 1:
-        yield (
-            f"The policy has {classes:,} sets of states that it was never seen to leave. A move "
-            "between them, however rare, would decide the long-run average, and no sample rules "
-            "one out. So the bound stays as wide as their averages are apart. A horizon or a "
-            "discount can be certified."
         )
 
 

@@ -175,7 +175,10 @@ def weighted_sum(weights: Sequence[float], estimates: Sequence[Estimate]) -> Est
     first, parts = estimates[0], tuple(zip(weights, estimates, strict=True))
     low, high = np.sum([[w * e.ranges.low, w * e.ranges.high] for w, e in parts], axis=0).tolist()
     fair = [each.fair for each in estimates if each.fair]
-    goal = replace(first.goal, value_range=None)  # That promise was of the first payoff alone.
+    goal = first.goal
+    if goal.value_range:  # That promise was of the first payoff alone.
+        each = [(w * e.ranges.floor, w * e.ranges.ceiling) for w, e in parts if w]
+        goal = replace(goal, value_range=tuple(np.sum(each, axis=0).tolist()))
     return replace(
         first,
         ranges=ranges_of(low, high, goal, first.mdp.terminal_values),

@@ -68,10 +68,21 @@ def ranges_of(low: float, high: float, goal: Goal, worths: Floats | None = None)
         steps = min(objective.horizon or math.inf, goal.longest_run or math.inf)
         floor = _least(low, min(ends, default=math.inf), discount, steps)
         ceiling = 0.0 - _least(-high, -max(ends, default=-math.inf), discount, steps)
-    promised = goal.value_range or _ANY
+    promised = _promised(goal, worths)
     floor, ceiling = max(floor, promised[0]), min(ceiling, promised[1])
     relative = _ANY if objective.average else (floor, ceiling)
     return Ranges(low, high, floor, ceiling, goal.can_end, relative, duration, weight)
+
+
+def _promised(goal: Goal, worths: Floats | None) -> Range:
+    """`value_range`, widened to hold the worths that end a run.
+
+    Users think of the first stage, but values near a horizon's end are near the final worths.
+    """
+    known = [*(goal.value_range or _ANY), *goal.end_values[1:]]
+    if goal.objective.horizon:
+        known += _extremes(worths)
+    return min(known), max(known)
 
 
 def _rate(reward: float, duration: float) -> float:
@@ -100,4 +111,8 @@ def _final_values(goal: Goal, worths: Floats | None) -> Range:
         return signed_range((min(listed), max(listed)), goal.minimize)
     if goal.discovering and final is not None:
         return _ANY  # A function may give anything for a state that is not yet known.
+    return _extremes(worths)
+
+
+def _extremes(worths: Floats | None) -> Range:
     return (0.0, 0.0) if worths is None else (float(np.min(worths)), float(np.max(worths)))
