@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import spsolve
 
 import dualmdp as dm
-from benchmarks import total_models
+from benchmarks import models, total_models
 from dualmdp.core.mdp import MDP, randomised
 from dualmdp.planning import searches
 from dualmdp.planning.components import Graph, closed_classes
@@ -230,10 +230,12 @@ def test_a_randomised_policy_may_rest_lose_or_gain():
     assert np.flatnonzero(refusal.value.pairs).tolist() == [2, 5]
 
 
-def test_rows_that_all_leak_are_a_discount():
-    mdp = posed(*total_models.scattered(300, 0.01))
-    leaking = csr_array(mdp.transitions * np.linspace(0.5, 0.99, mdp.pairs)[:, None])
-    mdp = replace(mdp, transitions=leaking, reward=-mdp.reward)
+@pytest.mark.parametrize("least", [0.5, 0.99])
+def test_rows_that_all_leak_are_a_discount(least):
+    state, action, P, rewards, _ = models.scattered(300, 4, 3)
+    mdp = dm.Model.from_pairs(state, action, P, rewards=rewards).known.mdp
+    leaking = csr_array(mdp.transitions * np.linspace(least, 0.99, mdp.pairs)[:, None])
+    mdp = replace(mdp, transitions=leaking, ends=True)
     best = solved(mdp)
     np.testing.assert_allclose(best.value, by_sparse_lu(mdp, best.policy), rtol=1e-7)
     assert TOTAL.advantage(mdp, best).max() <= 2 * best.error

@@ -11,6 +11,7 @@ from dualmdp.planning import banded, searches
 from dualmdp.planning.acyclic import Substitution
 from dualmdp.planning.bellman import ChainRows, follow, residuals
 from dualmdp.planning.krylov import Krylov
+from dualmdp.planning.renumbered import Renumbered, krylov_for
 from dualmdp.planning.values import Values
 from dualmdp.runtime import threads
 
@@ -82,7 +83,7 @@ class Chain:
         self._centred = centred
         self._size = len(rows.begin)
         self._slow = self._size <= TINY
-        self._krylov: dict[bool, Krylov] = {}
+        self._krylov: dict[bool, Krylov | Renumbered] = {}
         self._transposed: ChainRows | None = None
         self._direct: Substitution | banded.Factors | None = None
         self._has_cycle = False
@@ -220,7 +221,7 @@ class Chain:
         if not self._factors:
             if transposed not in self._krylov:
                 rows = self._oriented(transposed)
-                self._krylov[transposed] = Krylov(
+                self._krylov[transposed] = krylov_for(
                     rows, self._discount, transposed, centred=self._centred
                 )
             solution = self._krylov[transposed].solve(right, allowed)

@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats, Ints, first_largest, unpack
+from dualmdp.core.arrays import Bools, Floats, Ints, first_largest, sparse, unpack
 from dualmdp.core.mdp import MDP
 from dualmdp.planning import optimum as discounted
+from dualmdp.planning.acyclic import longest_row, row_rounding
 from dualmdp.planning.components import Graph
 from dualmdp.planning.total import bound, kernels, plateaus
 from dualmdp.planning.total.quotient import Quotient
@@ -45,7 +46,11 @@ def _as_discounted(graph: Graph, tolerance: float | None, guess: Floats | None) 
     """Every row leaks, so the largest sum of a row can be taken out as a discount."""
     mdp = graph.mdp
     discount = max(1 - float(graph.leak.min()), 0.5)
-    scaled = replace(mdp, transitions=mdp.transitions / discount)
+    starts, columns, entries = graph.matrix
+    rows = sparse(starts.view(np.int32), columns.view(np.int32), entries / discount, mdp.states)
+    # Rows that are left with a sum of 1, to within rounding, allow the faster bound.
+    alike = graph.leak.max() <= 1 - discount + row_rounding(longest_row(starts))
+    scaled = replace(mdp, transitions=rows, ends=not (alike and np.diff(mdp.first_pair).all()))
     return discounted.optimise(scaled, discount, tolerance, guess)
 
 
