@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats
+from dualmdp.core.arrays import Bools, Floats, Ints
 from dualmdp.core.log import Tally
 from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.estimate import Estimate
@@ -38,21 +38,33 @@ class Advantages:
 
     def __call__(self, values: Values) -> tuple[Floats, Floats]:
         """For each pair of the model, its estimated advantage and the standard error of that."""
-        model, mdp, relative = self._model, self._model.mdp, values.relative
-        charge: Floats | float = 0.0
+        error = self.from_rows(values, np.arange(len(self._rows)), self._tally)[1]
         if values.bias is not None:
-            gain = values.value
-            relative = relative + self.time * (gain - gain.max())
-            values = Values(gain, bias=relative)
-            charge = gain[mdp.pair_state[self._rows.pair]] * self._duration
-        following = relative.reshape(mdp.stages + 1, -1)[1:] if mdp.stages else [relative]
-        error = np.concatenate([self._errors(value, charge) for value in following])
-        return model.criterion.advantage(mdp, values), error
+            values = Values(values.value, bias=self._relative(values))
+        return self._model.criterion.advantage(self._model.mdp, values), error
 
-    def _errors(self, value: Floats, charge: Floats | float) -> Floats:
-        """Those of one stage, whose next states are worth `value`. Each row pays its `charge`."""
-        future = self._discount * np.append(value, 0.0)[self._rows.next_state]
-        returns = self._tally.shifted(future - charge).merged(self._rows.pair, self._pairs)
+    def from_rows(self, values: Values, which: Ints, tally: Tally) -> tuple[Floats, Floats]:
+        """The same from some rows: `tally` has their rewards, and `which` their transitions."""
+        mdp, relative = self._model.mdp, self._relative(values)
+        pair, next_state = self._rows.pair[which], self._rows.next_state[which]
+        if values.bias is not None:
+            tally = tally.shifted(-values.value[mdp.pair_state[pair]] * self._duration[which])
+        following = relative.reshape(mdp.stages + 1, -1)[1:] if mdp.stages else relative[None]
+        mean, error = np.empty((2, len(following), self._pairs))
+        discount = self._discount[which]
+        for stage, value in enumerate(following):
+            future = discount * np.append(value, 0.0)[next_state]
+            returns = tally.shifted(future).merged(pair, self._pairs)
+            mean[stage], error[stage] = returns.mean, self._error(returns)
+        return mean.ravel() - relative[mdp.pair_state], error.ravel()
+
+    def _relative(self, values: Values) -> Floats:
+        """`Values.relative`, with any differences between the states' gains."""
+        if values.bias is None:
+            return values.value
+        return np.asarray(values.bias + self.time * (values.value - values.value.max()))
+
+    def _error(self, returns: Tally) -> Floats:
         squares = _raised_squares(returns, returns.count > 0)
         # A vast penalty says nothing about pairs with so many rows that they would have met it.
         spread = returns.highest - returns.lowest

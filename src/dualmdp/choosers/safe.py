@@ -14,10 +14,16 @@ import numpy as np
 from dualmdp.certificates.bound import Certify
 from dualmdp.choosers.advantages import Advantages
 from dualmdp.choosers.base import Choice
+from dualmdp.choosers.luck import NoiseSplit, RowSplit, Shift, Split
 from dualmdp.core.arrays import Bools, Floats, by_group, first_largest, totals
 from dualmdp.core.mdp import randomised
 from dualmdp.core.transitions import Transitions
-from dualmdp.evidence.cut_off import behaviour_of, least_class_rows, without_endless_losses
+from dualmdp.evidence.cut_off import (
+    behaviour_of,
+    endless_gain,
+    least_class_rows,
+    without_endless_losses,
+)
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
 from dualmdp.planning.average.chain import classes_of
 from dualmdp.planning.components import closed_classes
@@ -29,8 +35,6 @@ TRUSTED = 5
 _CAUTIONS = 1.5, 2.0, 3.0, 5.0
 _SURE = 2.0
 """Standard errors in a lower bound. One 95% bound needs 1.65, and each caution has a try."""
-_SPLITS = 24
-"""Draws over which selection bias is averaged. More only cost time."""
 _MOST_STEPS = 20
 _ACCURACY = 1e-8
 _ROUNDING = 1e-9
@@ -48,15 +52,16 @@ class Safe:
 
     def choose(self, estimates: Sequence[Estimate], guess: Floats, certify: Certify) -> Choice:
         model = estimates[0]
-        estimate, selection_bias = _Improver(model, self.rows).improve(self.rng)
+        estimate, selection_bias = _Improver(model, self.rows, self.rng).improve()
         if estimate.model is not model:
             estimate = model.of_policy(estimate.policy, Selection.DIRECT)
         solution = estimate.solution()
-        return Choice(estimate, replace(solution, value=solution.value - selection_bias))
+        value, fault = solution.value - selection_bias, solution.fault or endless_gain(model)
+        return Choice(estimate, replace(solution, value=value, fault=fault))
 
     def objective(self, estimate: Estimate) -> Floats:
         """Rewards less some standard errors, and the lowest there is for a seldom logged pair."""
-        improver = _Improver(estimate, self.rows)
+        improver = _Improver(estimate, self.rows, self.rng)
         reward = estimate.mdp.reward - _PESSIMISM * improver.advantages(improver.logged.values)[1]
         return np.where(estimate.sizes < TRUSTED, np.minimum(reward, estimate.ranges.low), reward)
 
@@ -64,8 +69,8 @@ class Safe:
 class _Improver:
     """Under a horizon, pairs and states are those of all stages."""
 
-    def __init__(self, model: Estimate, rows: Transitions) -> None:
-        self._model, self._mdp, self._sizes = model, model.mdp, model.sizes
+    def __init__(self, model: Estimate, rows: Transitions, rng: np.random.Generator) -> None:
+        self._model, self._mdp, self._sizes = model, model.mdp, 1.0 * model.sizes
         self._behaviour = behaviour_of(model)
         self.logged = self._estimate(self._behaviour)
         if np.isneginf(self.logged.value).any():
@@ -74,28 +79,28 @@ class _Improver:
         self.advantages = Advantages(self._model, rows)
         objective = model.goal.objective
         self._discounted = objective.discounted and not model.goal.discounts_by_duration
+        self._split: Split = RowSplit(self._model, self.advantages, rng, rows)
+        if self._discounted:
+            self._split = NoiseSplit(model, self.advantages, rng)
 
-    def improve(self, rng: np.random.Generator) -> tuple[PolicyEstimate, Floats | float]:
+    def improve(self) -> tuple[PolicyEstimate, Floats | float]:
         """The new policy, and how much of each state's value is expected to be selection bias."""
-        least = self._best_caution(rng) if self.logged.finite else None
+        least = self._best_caution() if self.logged.finite else None
         if least is None:
             return self.logged, 0.0
         for caution in [least] if self._discounted else _CAUTIONS[_CAUTIONS.index(least) :]:
-            if found := self._improved(caution, rng):
+            if found := self._improved(caution):
                 return found
         return self.logged, 0.0
 
-    def _improved(
-        self, caution: float, rng: np.random.Generator
-    ) -> tuple[PolicyEstimate, Floats] | None:
+    def _improved(self, caution: float) -> tuple[PolicyEstimate, Floats] | None:
         logged, margin = self.logged.value, 0.0
         # If the whole change is not worth its risk, the moves that each outweigh it may be.
         for _ in range(2):
             weight = self._iterate(caution, margin)
             new = self._estimate(weight)
-            advantage, error = self.advantages(new.values)
-            luck = self._by_state(self._split(advantage, error, caution, rng, margin)[1])
-            bias = new.chain.values(luck, _ACCURACY).value
+            luck = self._by_state(self._split(new.values, [self._shift(caution, margin)])[0, 1])
+            bias = new.chain.values(luck / self._split.reach, _ACCURACY).value
             bias = np.clip(bias, 0.0, np.maximum(new.value - logged, 0))
             visits = self._visits(new)
             added = visits * np.maximum(weight - self._behaviour, 0.0)
@@ -103,7 +108,7 @@ class _Improver:
             gain = self._model.start @ (new.value - bias - logged)
             # The caution was judged on the behaviour's visits. Without a discount, the new policy
             # may instead spend nearly all its time where the rows are few.
-            doubt = 0.0 if self._discounted else self._gain_error(visits * weight * error)
+            doubt = 0.0 if self._discounted else self._gain_error(new)
             if added.any() and gain > max(margin * added.sum(), _SURE * doubt):
                 return new, bias
         return None
@@ -118,7 +123,7 @@ class _Improver:
         weight: Floats = self._behaviour
         for _ in range(_MOST_STEPS):
             advantage, error = self.advantages(values)
-            proposed = self._shift(advantage, error, caution, margin)
+            proposed = self._shift(caution, margin)(self._behaviour, self._sizes, advantage, error)
             size = np.maximum(np.abs(values.value), np.abs(values.relative))
             better = self._by_state((proposed - weight) * advantage) > _ROUNDING * size
             better = self._without_new_traps(weight, proposed, better)
@@ -169,10 +174,13 @@ class _Improver:
         loss = np.average(np.maximum(model.payoff.mean - model.ranges.low, 0.0), weights=added)
         return float(loss / (model.successors.sizes[added > 0].sum() + 1))
 
-    def _gain_error(self, new_errors: Floats) -> float:
-        """The standard error of a gain, given each pair's part in that of the new value."""
-        errors = self._behaviour * self.advantages(self.logged.values)[1]
-        return self._combined(new_errors - self._visits(self.logged) * errors)
+    def _gain_error(self, new: PolicyEstimate) -> float:
+        """The standard error of the gain, in which the errors that both values share cancel."""
+        after, before = (
+            self._visits(each) * each.weight * self.advantages(each.values)[1]
+            for each in (new, self.logged)
+        )
+        return self._combined(after - before)
 
     def _combined(self, errors: Floats) -> float:
         """The standard error of a sum. A pair's errors at all stages come from the same rows."""
@@ -193,7 +201,7 @@ class _Improver:
                 visits = np.where(member < 0, passing / self.advantages.time, visits)
         return visits[self._mdp.pair_state]
 
-    def _best_caution(self, rng: np.random.Generator) -> float | None:
+    def _best_caution(self) -> float | None:
         """The least caution whose gain is sure, with a lower bound within an error of the best."""
         advantage, error = self.advantages(self.logged.values)
         visits = self._visits(self.logged)
@@ -202,8 +210,8 @@ class _Improver:
         ordinary = np.where(advantage < -self.advantages.vast, 0.0, advantage)
         copying = self._combined(visits * self._behaviour * ordinary / np.sqrt(self._sizes.clip(1)))
         sure = []
-        for caution in _CAUTIONS:
-            change, luck = self._split(advantage, error, caution, rng)
+        splits = self._split(self.logged.values, list(map(self._shift, _CAUTIONS)))
+        for caution, (change, luck) in zip(_CAUTIONS, splits, strict=True):
             # The luck is estimated from the same data, which about doubles the variance.
             doubt = np.hypot(np.sqrt(2) * self._combined(visits * change * error), copying)
             bound = float((visits * (change * advantage - luck)).sum() - _SURE * doubt)
@@ -212,38 +220,17 @@ class _Improver:
         best = max((bound for _, bound, _ in sure), default=0.0)
         return next((caution for caution, bound, doubt in sure if bound + doubt >= best), None)
 
-    def _split(
-        self,
-        advantage: Floats,
-        error: Floats,
-        caution: float,
-        rng: np.random.Generator,
-        margin: float = 0.0,
-    ) -> tuple[Floats, Floats]:
-        """Each pair's mean change of probability, and the luck in its apparent gain.
+    def _shift(self, caution: float, margin: float = 0.0) -> Shift:
+        """Moves to each state's surest action the weight of those that are clearly worse."""
 
-        With fresh noise ε of the errors' own size, ``advantage + ε/2`` and ``advantage − 2ε`` have
-        independent errors. So choosing on the first and judging on the second is a fair test.
-        """
-        change, luck = np.zeros((2, len(advantage)))
-        pairs = len(self._model.successors.sizes)
-        for _ in range(_SPLITS):
-            noise = error * self._model.staged(rng.standard_normal(pairs))
-            rise, fall = (
-                self._shift(advantage + half, error, caution, margin)
-                for half in (noise / 2, -noise / 2)
-            )
-            change += ((rise + fall) / 2 - self._behaviour) / _SPLITS
-            luck += (rise - fall) * noise / _SPLITS
-        return change, luck
+        def shift(weight: Floats, rows: Floats, advantage: Floats, error: Floats) -> Floats:
+            assured = np.where(rows >= TRUSTED, advantage - caution * error, -np.inf)
+            best = first_largest(assured, self._mdp.first_pair)[self._mdp.pair_state]
+            needed = margin + caution / 2 * np.hypot(error[best], error)
+            moved = weight * ((advantage[best] - advantage > needed) & np.isfinite(assured[best]))
+            return np.asarray(weight - moved + totals(best, moved, len(best)))
 
-    def _shift(self, advantage: Floats, error: Floats, caution: float, margin: float) -> Floats:
-        """Move to each state's surest action the probability of those that are clearly worse."""
-        assured = np.where(self._sizes >= TRUSTED, advantage - caution * error, -np.inf)
-        best = first_largest(assured, self._mdp.first_pair)[self._mdp.pair_state]
-        worse = advantage[best] - advantage > margin + caution / 2 * np.hypot(error[best], error)
-        moved = self._behaviour * (worse & np.isfinite(assured[best]))
-        return np.asarray(self._behaviour - moved + totals(best, moved, len(best)))
+        return shift
 
     def _by_state(self, values: Floats) -> Floats:
         return by_group(np.add, values, self._mdp.first_pair)

@@ -16,7 +16,12 @@ from dualmdp.core.mdp import MDP, randomised
 from dualmdp.evidence.estimate import Estimate, Selection
 from dualmdp.evidence.logged import LoggedRows
 from dualmdp.evidence.ranges import ranges_of
-from dualmdp.planning.components import closed_classes
+from dualmdp.planning.components import Graph, closed_classes
+from dualmdp.planning.total.cycles import EndlessGain, refuse_gains
+
+_CYCLE_RUNS, _CYCLE_ROWS = 10, 30
+"""A pair is believed to stay on a cycle after the rows of so many usual runs, or so many at least.
+It would then miss a usual end with a probability of exp(−10)."""
 
 
 class CutOffRows(LoggedRows):
@@ -68,6 +73,21 @@ def least_class_rows(model: Estimate) -> float:
 def without_endless_losses(model: Estimate) -> Estimate:
     """A model of the total in which every closed class that loses is taken for a trap."""
     return _mended(model, _leaks(model, every=True))
+
+
+def endless_gain(model: Estimate) -> EndlessGain | None:
+    """Why there is no best total, if many rows show a cycle that gains and no limit restrains."""
+    if not model.goal.objective.total or model.goal.limits:
+        return None
+    mdp, sizes = model.mdp, model.sizes
+    ends = model.successors.endings.sum() + sizes @ mdp.transitions @ (visits_of(model) == 0)
+    believed = sizes >= max(_CYCLE_RUNS * sizes.sum() / max(ends, 1), _CYCLE_ROWS)
+    graph = Graph(mdp, np.where(believed, Graph(mdp).leak, 1.0))
+    try:
+        refuse_gains(graph, graph.end_components(mdp.reward == 0))
+    except EndlessGain as fault:
+        return fault.with_traceback(None)
+    return None
 
 
 def _leaks(model: Estimate, every: bool) -> Floats:
