@@ -29,7 +29,7 @@ def _on_last_rows(model: Estimate, unknown: Sequence[Hashable], traps: Ints) -> 
     average = model.goal.objective.average
     valued = "as badly as the rewards allow"
     if not np.isfinite(model.ranges.relative[0]):
-        valued = "as badly as the worst known state is under the logged behaviour"
+        valued = "like the state that is worst under the logged behaviour"
     if unknown and average:
         yield (
             f"States without advice are valued {valued}, and the run is taken to go on from the "
@@ -45,8 +45,14 @@ def _on_last_rows(model: Estimate, unknown: Sequence[Hashable], traps: Ints) -> 
         ends = "" if average else " If runs end there, name such states in terminal."
         yield (
             f"The log stops in state {states} and never leaves, but with too few rows to show "
-            "that no run can. So one more row is taken to leave, for a state that is valued "
+            "that no run can. So one more row is taken to leave, and what follows it is valued "
             f"{valued}.{ends}"
+        )
+    if average and model.goal.reward_range and (unknown or len(traps)):
+        yield (
+            "A state that the log was never seen to leave could hold the run for ever. So no bound "
+            "on the average, or on the use of a limit, says more than its range does. A horizon or "
+            "a discount has no such doubt."
         )
 
 

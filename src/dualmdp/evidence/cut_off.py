@@ -82,9 +82,10 @@ def endless_gain(model: Estimate) -> EndlessGain | None:
     mdp, sizes = model.mdp, model.sizes
     ends = model.successors.endings.sum() + sizes @ mdp.transitions @ (visits_of(model) == 0)
     believed = sizes >= max(_CYCLE_RUNS * sizes.sum() / max(ends, 1), _CYCLE_ROWS)
-    graph = Graph(mdp, np.where(believed, Graph(mdp).leak, 1.0))
+    graph = Graph(mdp)
+    goes_on = believed & (graph.leak == 0)
     try:
-        refuse_gains(graph, graph.end_components(mdp.reward == 0))
+        refuse_gains(graph, goes_on, graph.end_components(goes_on & (mdp.reward == 0)))
     except EndlessGain as fault:
         return fault.with_traceback(None)
     return None
