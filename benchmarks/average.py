@@ -31,7 +31,7 @@ from benchmarks.yardstick import geometric_mean
 
 CAP = 5
 SWEEPS = 2, 5, 20, 100, 500, 2000
-MOST_ENTRIES = 1.5e7
+MOST_ENTRIES = 1.1e7
 STAY = 0.1
 """The probability of staying put that the peers get in periodic models, which they cannot solve."""
 
@@ -150,19 +150,20 @@ def mdpsolver_time(state, P, rewards, tolerance, check):
     times = {}
 
     def child(pipe, limit, options):
-        model = mdpsolver.model()
-        model.mdp(**given)
-        signal.setitimer(signal.ITIMER_REAL, limit)  # Nothing else can stop its C++ loop.
-        began = time.perf_counter()
-        model.solve(tolerance=tolerance, criterion="average", makeFinalCheck=False, **options)
-        seconds = time.perf_counter() - began
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        pipe.send((seconds, model.getPolicy()))
+        runs = []
+        while sum(runs) < 0.3 and len(runs) < 5:
+            model = mdpsolver.model()  # A second solve would start from the first one's answer.
+            model.mdp(**given)
+            signal.setitimer(signal.ITIMER_REAL, limit)  # Nothing else can stop its C++ loop.
+            model.solve(tolerance=tolerance, criterion="average", makeFinalCheck=False, **options)
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            runs.append(model.getRuntime() / 1e3)
+        pipe.send((min(runs), model.getPolicy()))
 
-    def timed(sweeps, parallel=True):
+    def timed(sweeps, parallel=False):
         if (sweeps, parallel) not in times:
             ours, theirs = multiprocessing.Pipe()
-            limit = min([CAP, *times.values()]) + 0.01
+            limit = min(CAP, min(times.values(), default=CAP) + 0.2)
             arguments = theirs, limit, {"parIterLim": sweeps, "parallel": parallel}
             process = multiprocessing.get_context("fork").Process(target=child, args=arguments)
             process.start()
@@ -176,13 +177,13 @@ def mdpsolver_time(state, P, rewards, tolerance, check):
             times[sweeps, parallel] = seconds
         return times[sweeps, parallel]
 
-    at = SWEEPS.index(100)
+    at = SWEEPS.index(20)
     for move in -1, 1:
         while 0 <= at + move < len(SWEEPS) and timed(SWEEPS[at]) > timed(SWEEPS[at + move]):
             at += move
-    timed(SWEEPS[at], parallel=False)
+    timed(SWEEPS[at], parallel=True)
     sweeps, parallel = min(times, key=times.get)
-    return times[sweeps, parallel], f"k={sweeps}" + ("" if parallel else ", serial")
+    return times[sweeps, parallel], f"k={sweeps}" + (", threads" if parallel else "")
 
 
 def shown(seconds):

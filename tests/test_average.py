@@ -197,3 +197,14 @@ def test_rounding_that_hides_the_gain_is_reported():
     own = AVERAGE.evaluate(outward, policy, None)
     assert (abs(own.value - 0.5) <= own.errors).all()
     assert (own.errors > own.allowed).all()
+
+
+@pytest.mark.parametrize("price", [2436, 2472.9, 2478, 2490])
+def test_a_long_queue_in_which_it_nearly_pays_to_give_up(price):
+    """Policies on the way serve short queues only, and take 1e100 steps to change regime."""
+    size, moves = 2000, [(rate, 0.6 - rate, 0.4) for rate in (0.2, 0.45, 0.6)]
+    queue = walk(size, moves, lambda state, action: -state - price * action**2)
+    action = (np.arange(size) >= np.arange(1, 20)[:, None]).astype(int)
+    weights = np.cumprod(0.4 / np.array([0.2, 0.45])[action], axis=1)
+    serving = (weights * (np.arange(size) + price * action)).sum(axis=1) / weights.sum(axis=1)
+    assert_solves_to(queue, -min(serving.min(), size - 2))

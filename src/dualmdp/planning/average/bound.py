@@ -74,7 +74,7 @@ def _excess(
     ceiling = np.full(model.states, prize.max())
     if (ceiling - gain > wanted).any() and prize.max() < np.inf:
         ceiling = np.minimum(ceiling, _best_prize(model, component, inside, prize))
-    return np.maximum(ceiling - gain, 0.0)
+    return np.asarray(np.maximum(ceiling - gain, 0.0))
 
 
 def _rates(amount: Floats, duration: Floats) -> Floats:
@@ -86,26 +86,25 @@ def _rates(amount: Floats, duration: Floats) -> Floats:
 def _sharper_rates(model: MDP, rounding: Floats) -> Floats:
     """Odoni's rates after h is corrected by the bias of the model that pays the advantages.
 
-    The rounding at a huge reward then counts only as often as that reward is worth collecting.
-    Pairs of duration 0 need ``r + Ph − h ≤ 0``, so they are paid a margin. On a cycle of them that
-    would gain without limit, so there rewards that cancel to within rounding are taken to cancel.
+    The rounding at a huge reward then counts only as often as that reward is worth collecting. It
+    is paid twice: once for itself, and once as a margin that takes up the correction's own error.
+    A cycle of duration 0 would gain that without limit. So there, rewards that cancel to within
+    rounding are taken to cancel, and no pair of duration 0 is blamed for rounding alone.
     """
     duration = durations(model)
-    margin = np.where(duration > 0, 0.0, rounding)
-    paid = model.reward + rounding + margin
-    timed = np.ones(model.pairs, np.bool_)
+    paid, timed = model.reward + 2 * rounding, np.ones(model.pairs, np.bool_)
     if not duration.all():
-        cycling = Graph(model).end_components(duration == 0).inside
+        graph = Graph(model)
+        cycling = graph.end_components(duration == 0).inside
         paid[cycling] = (model.reward - rounding)[cycling]
-        component = Graph(model).end_components().label[model.pair_state]
+        component = graph.end_components().label[model.pair_state]
         timed = np.isin(component, component[duration > 0])
     model = _with_pairs(replace(model, reward=paid), np.flatnonzero(timed))
     graph = Graph(model)
     own = best_policy(graph, graph.end_components(), first_largest(model.reward, model.first_pair))
-    duration = duration[timed]
-    amount = own.advantage + own.rounding + own.gain[model.pair_state] * duration
-    leeway = margin[timed] + 4 * (own.rounding + own.rounding[own.choice[model.pair_state]])
-    leeway += _NEGLIGIBLE * rounding[timed].max()
+    state, duration, margin = model.pair_state, duration[timed], rounding[timed]
+    amount = own.advantage + own.rounding + own.gain[state] * duration - margin
+    leeway = 4 * (own.rounding + own.rounding[own.choice[state]]) + _NEGLIGIBLE * margin.max()
     rates = np.full(len(timed), -np.inf)
     rates[timed] = _rates(amount - np.where(duration > 0, 0.0, leeway), duration)
     return rates

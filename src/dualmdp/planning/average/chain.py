@@ -136,7 +136,7 @@ class AverageChain:
         even = (self.member >= 0)[:, None] / len(self._recurrent)
         change = self._iterate(self._matrix.T @ even - even, True, _FINEST)
         visits = np.maximum(self._cut[1] if change is None else (even + change)[:, 0], 0.0)
-        time = self._by_class(visits) @ self._duration
+        time = np.asarray(self._by_class(visits) @ self._duration)
         if (time == 0).any():
             raise StateError(
                 "from state {state} the policy takes only steps of duration 0, so time stops and "

@@ -9,11 +9,18 @@ from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.bound import errors_of
 from dualmdp.planning.average.chain import AverageChain
 from dualmdp.planning.average.evaluation import drift, durations
-from dualmdp.planning.average.iteration import PATIENT, QUICK, Effort, Iterate, iterate
+from dualmdp.planning.average.iteration import (
+    PATIENT,
+    QUICK,
+    Effort,
+    Iterate,
+    iterate,
+    typical_reward,
+)
 from dualmdp.planning.average.multichain import best_policy
 from dualmdp.planning.components import Graph
 from dualmdp.planning.criterion import Criterion
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE, typical_size
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE
 from dualmdp.planning.values import Optimum, Values
 
 _LEAST_SCALE = 1e-15
@@ -100,7 +107,7 @@ def _any_gains(mdp: MDP, choice: Ints, tolerance: float | None) -> Optimum:
     aim = wanted if tolerance is None else np.full(mdp.states, tolerance)
     errors = np.nan_to_num(errors_of(own, components, aim), nan=np.inf, posinf=np.inf)
     # A gain of exactly 0 has no scale of its own, but may tie with rewards that cancel.
-    least = typical_size(mdp.reward) * np.where(own.scale > 0, _LEAST_SCALE, 1.0)
+    least = typical_reward(mdp) * np.where(own.scale > 0, _LEAST_SCALE, 1.0)
     allowed = tolerance or np.fmax(wanted, RELATIVE_TOLERANCE * least)
     return Optimum(own.gain, own.choice, mdp.pairs, errors, allowed, bias=own.bias)
 

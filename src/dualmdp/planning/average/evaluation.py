@@ -18,7 +18,7 @@ _MOST_CORRECTIONS = 6
 """One correction gains as many digits as the solve before it did, so few are ever of use."""
 
 _MOST_GAIN_ERROR = 1e-3
-"""A correction that moves a gain by more than this part of its scale is the noise of a huge bias."""
+"""A correction that moves a gain by over this part of its scale is the noise of a huge bias."""
 
 
 class Evaluation:

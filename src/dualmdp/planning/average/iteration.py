@@ -121,13 +121,18 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None, effort: Eff
         greedy.move(move - (move[0] + greedy.value[0]))
 
 
+def typical_reward(mdp: MDP) -> float:
+    """As `typical_size`, but finite where nearly all rewards are 0."""
+    return min(typical_size(mdp.reward), float(np.abs(mdp.reward).max()))
+
+
 def _far_sighted(mdp: MDP) -> Ints:
     """A policy that is good at a discount near 1.
 
     In a maze, policy iteration carries news of a reward only one state further in each round. The
     discounted solver's Gauss-Seidel passes carry it all the way.
     """
-    tolerance = _RESOLUTION * typical_size(mdp.reward) / (1 - _FAR_SIGHTED)
+    tolerance = _RESOLUTION * typical_reward(mdp) / (1 - _FAR_SIGHTED)
     return optimise(mdp, _FAR_SIGHTED, tolerance).choice
 
 

@@ -6,7 +6,7 @@ from dualmdp.core.arrays import Floats, Ints, by_group, first_largest
 from dualmdp.core.errors import StateError
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.chain import AverageChain, classes_of
-from dualmdp.planning.average.evaluation import Evaluation, drift, durations
+from dualmdp.planning.average.evaluation import Evaluation, drift, durations, unit_roundoff
 from dualmdp.planning.components import Components, Graph
 
 _GAIN_NOISE = 1e-14
@@ -17,6 +17,9 @@ _NEGLIGIBLE = 1e-10
 
 _UNSETTLED = 1e3
 """A policy's own advantage of so many times its rounding shows that corrections failed."""
+
+_SPARE_ROUNDS = 200
+"""The rounds allowed beyond one for each state. The bound reports a policy that needed more."""
 
 _PATIENCE = 4
 """The most rounds in which every improvement is negligible."""
@@ -29,7 +32,7 @@ def best_policy(graph: Graph, components: Components, choice: Ints) -> Evaluatio
     """
     own = best = Evaluation(graph.mdp, _taking_time(graph, choice))
     tried, idle = set(), 0
-    while True:
+    for _ in range(graph.mdp.states + _SPARE_ROUNDS):
         tried.add(hash(own.choice.tobytes()))
         choice, negligible = _higher_gain(own, graph, components), False
         if (choice == own.choice).all():
@@ -37,12 +40,13 @@ def best_policy(graph: Graph, components: Components, choice: Ints) -> Evaluatio
         choice = _without_timeless_cycles(own, choice)
         idle += negligible
         if hash(choice.tobytes()) in tried or idle > _PATIENCE:
-            return best
+            break
         own = Evaluation(graph.mdp, choice)
         if not np.isfinite(own.bias).all():
-            return best
+            break
         if not (own.gain < best.gain - _NEGLIGIBLE * best.scale).any():
             best = own
+    return best
 
 
 def _higher_gain(own: Evaluation, graph: Graph, components: Components) -> Ints:
@@ -73,7 +77,8 @@ def _higher_bias(own: Evaluation) -> tuple[Ints, bool]:
         change, noise = _gain_changes(own)
         margin[change < -noise] = -np.inf
     choice = _switched(own, margin)
-    return choice, not (margin > own.rounding * (_NEGLIGIBLE / 2.0**-50))[choice].any()
+    terms = own.rounding / unit_roundoff(own.mdp)
+    return choice, not (margin > _NEGLIGIBLE * terms)[choice].any()
 
 
 def _gain_changes(own: Evaluation) -> tuple[Floats, Floats]:
