@@ -18,11 +18,16 @@ from dualmdp.planning.average.evaluation import durations
 from dualmdp.planning.chain import UNDERFLOW
 from dualmdp.planning.columns.base import Mix, only
 from dualmdp.planning.columns.endless import EndlessColumns, Parts, reached
+from dualmdp.planning.columns.master import ACCURACY
 from dualmdp.planning.components import Components, Graph, closed_classes
 from dualmdp.planning.total.criterion import Total
+from dualmdp.planning.values import Optimum
 
 _DETOUR = 1e6
 """The steps by which a link goes round a pair that a limit of 0 rules out, if it can."""
+
+_FINER = 0.01
+"""The share of a first bound that a second evaluation aims at."""
 
 
 class AverageColumns(EndlessColumns):
@@ -35,6 +40,14 @@ class AverageColumns(EndlessColumns):
     @cached_property
     def _components(self) -> Components:
         return self._graph.end_components()
+
+    def evaluate(self, policy: Sparse) -> Optimum:
+        """A link makes the bias huge. The solver must then be asked for a finer bound."""
+        own = super().evaluate(policy)
+        if own.error <= ACCURACY * np.abs(own.value).max():
+            return own
+        finer = self.criterion.evaluate(self.mdp, policy, _FINER * own.error)
+        return replace(finer, allowed=own.allowed) if finer.error < own.error else own
 
     def _occupancy(self, weight: Floats) -> Floats:
         return self.criterion.occupancy(self.mdp, randomised(weight, self.first_pair), self.start)
@@ -60,7 +73,7 @@ class AverageColumns(EndlessColumns):
         yield self._settling(fewest[0] @ classes, passing, fallback), False
         classes = classes[fewest[0] > 0]
         link = self._link(classes, mass, mix)
-        if link.any():
+        if link.any() and not link[self._ruled_out(mix)].any():
             for shares, weight, rare in self._parts(classes, link, mass).linked(mix, loss):
                 yield self._settling(shares @ classes + weight * link, passing, fallback), rare
 

@@ -153,6 +153,10 @@ class EndlessColumns(Columns, ABC):
         if not mix.feasible or best.value >= mix.totals[0] - loss:
             return best
         state, restrictions = self._restrictions(mix)
+        ruled_out = self._ruled_out(mix)
+        ruled_out &= self._has(1.0 * ~ruled_out)[self.pair_state]
+        if not restrictions and ruled_out.any():  # Only these pairs may have joined the parts.
+            restrictions = [~ruled_out]
         order = count(0, -1)
         queue = [(-mix.totals[0], next(order), allowed) for allowed in restrictions]
         heapq.heapify(queue)

@@ -48,7 +48,7 @@ class TotalColumns(EndlessColumns):
 
     @property
     def least(self) -> Floats:
-        return super().least + (np.inf if self.start[self._lost].any() else 0.0)
+        return np.where(self.start[self._lost].any(), np.inf, super().least)
 
     def generate(self, limits: Floats) -> Mix:
         mix = super().generate(limits)
