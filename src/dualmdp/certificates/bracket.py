@@ -70,4 +70,6 @@ class Bracket:
     def bound(self) -> Bound:
         estimate = self._estimate
         shares = partial(self.shares, estimate.model.start)
-        return Bound(estimate, self.width, estimate.weight < 1, self.interval, shares)
+        rivals = estimate.weight < 1
+        regret = self.width if rivals.any() or estimate.model.goal.discovering else 0.0
+        return Bound(estimate, regret, rivals, self.interval, shares)
