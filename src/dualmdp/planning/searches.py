@@ -71,7 +71,7 @@ def strong_components(edges: Edges, live: Bools, label: Ints, work: Ints) -> int
                 for place in range(begin, starts[pair + one] if live[pair] else begin):
                     other = number[columns[place]]
                     if other == 0:
-                        unseen, begin = np.uint64(columns[place]), place
+                        unseen, begin = np.uint64(columns[place]), np.uint32(place)
                         break
                     low = min(low, other)
                 else:

@@ -39,10 +39,11 @@ def solve(model: Quotient, tolerance: float | None, guess: Floats | None) -> Opt
     part = _first_solve(model, tolerance, guess)
     value, advantage, slack = np.zeros(mdp.states), mdp.reward, np.zeros(mdp.pairs)
     scale, best = part.residuals()[1], None
+    ceiling = _USELESS * scale.max() + NEGLIGIBLE
     for number in range(_SOLVES):
         if number:
             part = Iteration(model, advantage, part.choice)
-            part.settle(_FIRST_RESIDUAL, slack[part.choice], _USELESS * scale.max())
+            part.settle(_FIRST_RESIDUAL, slack[part.choice], ceiling)
         value, choice = value + part.value, part.choice
         advantage, rounding = model.advantages(advantage, part.value)
         slack += rounding
@@ -52,7 +53,7 @@ def solve(model: Quotient, tolerance: float | None, guess: Floats | None) -> Opt
         allowed = tolerance or RELATIVE_TOLERANCE * scale + NEGLIGIBLE
         errors = _from_costs(model, paid, value)
         if errors is None or (errors > allowed).any():
-            errors, bound = _from_visits(model, paid, part, _USELESS * scale.max())
+            errors, bound = _from_visits(model, paid, part, ceiling)
             # The scale is worked out only as far as is needed. Pairs that set the bound count too.
             for each in part, bound:
                 if not tolerance and (errors > allowed)[errors < np.inf].any():
@@ -111,12 +112,12 @@ def _from_visits(
     margin += paid[solved.choice] + 2 * UNDERFLOW
     for _ in range(_CHECKS):
         bound = Iteration(model, paid + margin[mdp.pair_state], solved.choice)
-        bound.settle(0.0, margin / 2, ceiling + NEGLIGIBLE)
+        bound.settle(0.0, margin / 2, ceiling)
         excess, rounding = model.advantages(paid, bound.value)
         fails = ~(excess + rounding < 0)
         if not fails.any():
             return 2 * np.abs(bound.value), bound
-        if not bound.value.max() <= ceiling + NEGLIGIBLE:
+        if not bound.value.max() <= ceiling:
             break
         margin = margin + 32 * bound.rounding * bound.residuals()[1]
     failed = by_group(np.add, fails.astype(float), mdp.first_pair) > 0

@@ -56,11 +56,13 @@ class Total(Criterion):
         moves = policy @ mdp.transitions
         closed = closed_classes(moves).inside
         visits = _ending_at(moves, closed).visits(start)
-        endless = np.zeros(mdp.states)
         if closed.any():
-            backward = MDP(np.arange(mdp.states + 1), moves.T.tocsr(), endless, ends=False)
-            endless = (closed & Graph(backward).can_reach(start > 0)).astype(float)
-        return np.where(endless @ policy > 0, np.inf, np.where(closed, 0.0, visits) @ policy)
+            backward = MDP(
+                np.arange(mdp.states + 1), moves.T.tocsr(), np.zeros(mdp.states), ends=False
+            )
+            reached = Graph(backward).can_reach(start > 0)
+            visits[closed] = np.where(reached[closed], np.inf, 0.0)
+        return np.asarray(visits @ policy)
 
     def advantage(self, mdp: MDP, values: Values) -> Floats:
         """A pair that risks an endless loss has -inf, or 0 if its state's value is -inf too."""

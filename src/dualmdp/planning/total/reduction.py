@@ -12,8 +12,11 @@ from dualmdp.planning.values import Optimum
 
 
 class Reduction:
-    """Makes each end component of zero rewards one state that may rest, and takes out the states
-    whose value the graph alone decides. The others are ordered so that values spread forward.
+    """A model without its zero-reward cycles, and without the states that its graph decides.
+
+    Each end component of zero rewards becomes one state that may rest. States that are worth -inf
+    or exactly 0 are taken out. The others are ordered by their distance from the end, or from a
+    reward if nothing costs, so that one pass carries values far.
 
     Attributes
     ----------
@@ -49,7 +52,9 @@ class Reduction:
         model = self.model
         value, errors = model.to_states(best.value), model.to_states(best.errors)
         value[self.lost] = -np.inf
-        allowed = best.allowed if np.isscalar(best.allowed) else model.to_states(best.allowed)
+        allowed = best.allowed
+        if isinstance(allowed, np.ndarray):
+            allowed = model.to_states(allowed)
         choice = self._policy(model.origin[best.choice])
         return Optimum(value, choice, self._graph.mdp.pairs, errors, allowed)
 
