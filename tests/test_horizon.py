@@ -135,7 +135,7 @@ def test_published_cases(cases, name):
 def test_threads_blocks_and_copied_rows_change_nothing(seed, monkeypatch):
     mdp = random_mdp(seed, states=1100 if seed in (1, 6) else 40, most_actions=8)
     value, choice = backward_induction(mdp, 1.0, 12)
-    for name in "_ENTRIES_FOR_THREADS", "_COPY_FROM_ENTRIES", "_SHORT_CUT_FROM":
+    for name in "_ENTRIES_FOR_THREADS", "_BEYOND_CACHE", "_SHORT_CUT_FROM":
         monkeypatch.setattr(induction, name, 0)
     monkeypatch.setattr(induction, "_SELECTIVE_FROM", 0 if seed % 4 < 2 else 10**6)
     monkeypatch.setattr(threads, "stretches", lambda work: [(0, 7), (7, len(work) - 1)])
@@ -189,7 +189,7 @@ def test_pairs_of_all_stages_may_exceed_32_bits():
 
 def test_a_horizon_that_cannot_fit_is_refused(monkeypatch):
     monkeypatch.setattr(room, "spare_bytes", lambda: 10**8)
-    with pytest.raises(dm.InputError, match=r"horizon of 1,000,000 needs 1.0 GB.*20 states"):
+    with pytest.raises(dm.InputError, match=r"horizon of 1,000,000 needs 0.8 GB.*20 states"):
         Horizon(1.0, 10**6).optimise(random_mdp(0))
     with pytest.raises(dm.InputError, match=r"horizon of 100,000 needs .* transitions"):
         unrolled(random_mdp(0), 10**5)

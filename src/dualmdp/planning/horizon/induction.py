@@ -14,14 +14,16 @@ from dualmdp.planning.optimum import RELATIVE_TOLERANCE
 from dualmdp.planning.values import Optimum
 from dualmdp.runtime import threads
 
-_BYTES_PER_STATE = 48
-"""At each stage: the value, its error, the choice, the policy's row, and a copy to read them."""
+_BYTES_PER_STATE = 40
+"""The most at each stage: the value, the choice, the start of its row, the error and its limit."""
 
 # These only affect speed. They were tuned on the models of benchmarks/horizon.py.
 _ENTRIES_PER_CALL = 10**7  # A kernel returns after so many, so that Ctrl-C is heard.
 _ENTRIES_FOR_THREADS = 400_000  # Worked out in one stage. With fewer, threads wait more than work.
 _SELECTIVE_FROM = 48  # Entries of a state. With fewer, picking among its pairs saves no time.
-_COPY_FROM_ENTRIES, _COPY_FROM_STAGES = 200_000, 10  # A smaller model stays in the cache anyway.
+_SELECTIVE_IF_BRIEF = 150  # The same for a large model over few stages, which rule out few pairs.
+_MANY_STAGES = 10
+_BEYOND_CACHE = 200_000  # Entries. A smaller model is read quickly in any order.
 _WIDEST_COPY = 64  # Longer rows are read at full speed where they are.
 _SHORT_CUT_FROM = 20_000  # Entries. Fewer are read sooner than one more call of a kernel is made.
 
@@ -120,7 +122,9 @@ class Induction:
         """At first, every state is open."""
         mdp = self._mdp
         first, end = mdp.first_pair[:-1], mdp.first_pair[1:]
-        selective = len(self._matrix[2]) >= _SELECTIVE_FROM * mdp.states
+        entries = len(self._matrix[2])
+        brief = self._stages < _MANY_STAGES and entries >= _BEYOND_CACHE
+        selective = entries >= (_SELECTIVE_IF_BRIEF if brief else _SELECTIVE_FROM) * mdp.states
         ceilings = np.full(mdp.states, np.inf), np.full(mdp.pairs if selective else 0, np.inf)
         room = np.empty(mdp.states, np.uint32), np.empty(0 if selective else mdp.pairs)
         return np.where(first < end, first, -1), *ceilings, *room
@@ -128,7 +132,7 @@ class Induction:
     def _copies(self) -> passes.Copies:
         """The leading pairs' rows, side by side, are read much faster than among all the others."""
         entries, states, width = len(self._matrix[2]), self._mdp.states, self._longest
-        pays = entries >= _COPY_FROM_ENTRIES and self._stages >= _COPY_FROM_STAGES
+        pays = entries >= _BEYOND_CACHE and self._stages >= _MANY_STAGES
         rows = states if pays and width <= min(_WIDEST_COPY, entries / states / 2) else 0
         size = rows * width
         return np.full(rows, -1), np.empty(rows), np.empty(size, np.uint32), np.empty(size)
