@@ -1,12 +1,13 @@
 """Learning from logs under the average, a horizon and the total, and with durations."""
 
 from functools import cache
+from itertools import cycle, islice
 
 import numpy as np
 import pandas as pd
 
 import dualmdp as dm
-from benchmarks.published import _sepsis as sepsis_model
+from benchmarks import published
 from benchmarks.shared import in_parallel, print_table
 from dualmdp.core.arrays import expected, first_largest
 from dualmdp.core.mdp import randomised
@@ -32,7 +33,12 @@ def _servers():
 
 
 def _sepsis():
-    return sepsis_model()[0], {"discount": 1}, {"reward_range": (0, 1), "value_range": (0, 1)}, 100
+    return (
+        published._sepsis()[0],
+        {"discount": 1},
+        {"reward_range": (0, 1), "value_range": (0, 1)},
+        100,
+    )
 
 
 # Each has a model, a criterion, the declared ranges, and the steps after which a walk is cut.
@@ -41,13 +47,14 @@ PROBLEMS = {
     "servers, average an hour": lambda: _ready(_servers(), 2000),
     "servers, discount 0.9 an hour": lambda: _ready(_servers(), 100, {"discount": 0.9}),
     "airline, horizon 20": lambda: _ready(dm.problems.airline(8, periods=20), 20),
+    "airline, rule by stage": lambda: _ready(dm.problems.airline(8, periods=20), 20),
     "shortest path, total": lambda: _ready(dm.problems.shortest_path(), 50),
     "sepsis, total": _sepsis,
 }
 
 
 class Setting:
-    """A problem's exact model, and a behaviour that is the same at every stage."""
+    """A problem's exact model, and the probability with which a behaviour takes each pair."""
 
     def __init__(self, problem, behaviour):
         self.model, self.keywords, self.ranges, self.steps = PROBLEMS[problem]()
@@ -57,11 +64,13 @@ class Setting:
         self.sampler = OutcomeSampler(self.model.known.outcomes(), self.space, False)
         best, mdp = self.criterion.optimise(self.mdp), self.mdp
         self.best = best.value
-        losses = self.criterion.losses(mdp, best).reshape(-1, mdp.pairs).mean(axis=0)
+        losses = self.criterion.losses(mdp, best).reshape(-1, mdp.pairs)
+        if "by stage" not in problem:
+            losses[:] = losses.mean(axis=0)
         keeps, blur = BEHAVIOURS[behaviour]
         losses += 2 * blur * losses.mean() * np.random.default_rng(0).normal(size=mdp.pairs)
-        rule = np.isin(np.arange(mdp.pairs), first_largest(-losses, mdp.first_pair))
-        self.weight = keeps * rule + (1 - keeps) / np.diff(mdp.first_pair)[mdp.pair_state]
+        rule = [np.isin(range(mdp.pairs), first_largest(-own, mdp.first_pair)) for own in losses]
+        self.weight = keeps * np.array(rule) + (1 - keeps) / np.diff(mdp.first_pair)[mdp.pair_state]
 
     def value(self, weight):
         """That of each state, given the probability of each pair at each stage."""
@@ -74,10 +83,10 @@ class Setting:
     def log(self, rows, rng):
         """Walks from the start. One that ends starts again."""
         space, walks = self.space, max(rows // self.steps, 1)
-        acts, running = np.diff(space.first_pair) > 0, np.cumsum(self.weight)
+        acts, by_stage = np.diff(space.first_pair) > 0, cycle(self.weight.cumsum(axis=1))
         before = np.cumsum(acts) - 1
         state, pairs, outcomes = rng.choice(len(acts), walks, p=self.start), [], []
-        for _ in range(min(self.steps, rows)):
+        for running in islice(by_stage, min(self.steps, rows)):
             pairs.append(running.searchsorted(before[state] + rng.uniform(1e-9, 1 - 1e-9, walks)))
             state, reward, side = self.sampler.draw(pairs[-1], rng.random(walks))
             outcomes.append(np.column_stack([state, reward, *side.values()]))
@@ -105,8 +114,7 @@ def trial(problem, behaviour, rows, seed):
         options["reward_range"] = sorted(-end for end in options["reward_range"])
     result = dm.learn(log, start={s: start[s] for s in log.states}, **options)
     # Where there is no advice, the logged behaviour goes on.
-    old = np.tile(truth.weight, (truth.stages or 1, 1))
-    new = old.copy()
+    old, new = truth.weight, truth.weight.copy()
     for t, weight in enumerate(new):
         policy = result.policy.at(t) if truth.stages else result.policy
         for state in policy:
@@ -117,7 +125,10 @@ def trial(problem, behaviour, rows, seed):
     if result.certificate:
         low, high = result.certificate.value_interval
         holds = low <= after <= high
-    return (after - before) / (best - before), holds, result.coverage.gain / (best - before)
+    gain = result.coverage.gain
+    if gain < 0:  # The advice is to keep the logged behaviour, and not to copy it.
+        after, gain = before, 0.0
+    return (after - before) / (best - before), holds, gain / (best - before)
 
 
 def cell(problem, behaviour, rows, seeds):

@@ -1,4 +1,4 @@
-"""Learning from logs, and reading them. ``python -m benchmarks.logs [safety] [reading]``."""
+"""Learning from logs, and reading them. ``python -m benchmarks.logs [part ...]``."""
 
 import sys
 import tempfile
@@ -11,6 +11,7 @@ from scipy.sparse import csr_array
 
 import dualmdp as dm
 from benchmarks import ordinary
+from benchmarks.log_criteria import BEHAVIOURS, criteria
 from benchmarks.shared import best_time, in_parallel, print_table
 from benchmarks.yardstick import Yardstick
 from dualmdp.planning.criteria import Discounted
@@ -24,8 +25,6 @@ PROBLEMS = {
     "queue, 240 pairs": dm.problems.queue,
     "claims, 100 pairs": ordinary.claims,
 }
-# How often the logged behaviour follows its rule, and how wrong the rule is.
-BEHAVIOURS = {"mediocre": (0.6, 1.0), "random": (0.0, 0.0), "good": (0.9, 0.0)}
 
 
 @cache
@@ -117,6 +116,6 @@ def reading(rows=10_000_000):
 
 
 if __name__ == "__main__":
-    parts = {"safety": safety, "reading": reading}
+    parts = {"safety": safety, "criteria": criteria, "reading": reading}
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -21,7 +21,6 @@ from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.cut_off import (
     behaviour_of,
     endless_gain,
-    least_class_rows,
     without_endless_losses,
 )
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
@@ -35,6 +34,8 @@ TRUSTED = 5
 _CAUTIONS = 1.5, 2.0, 3.0, 5.0
 _SURE = 2.0
 """Standard errors in a lower bound. One 95% bound needs 1.65, and each caution has a try."""
+_CLASS_ROWS = 30
+"""So many rows miss a way out that has a chance of 10% with a probability below 5%."""
 _MOST_STEPS = 20
 _ACCURACY = 1e-8
 _ROUNDING = 1e-9
@@ -138,28 +139,35 @@ class _Improver:
         return weight
 
     def _without_new_traps(self, weight: Floats, proposed: Floats, changing: Bools) -> Bools:
-        """The `changing` states, less those whose change would close a class that is in doubt.
-
-        Under the total every new closed class is, since a run in it no longer arrives.
-        """
-        model, mdp = self._model, self._model.mdp
-        if self._discounted or mdp.stages:
+        """The `changing` states, less those whose change would close a class that is in doubt."""
+        if self._discounted or self._mdp.stages:
             return changing
         while changing.any():
-            taken = np.where(changing[mdp.pair_state], proposed, weight)
-            policy = randomised(taken, mdp.first_pair)
-            label, doubted, classes = closed_classes(policy @ mdp.transitions)
-            if model.goal.objective.average:
-                own = label[doubted]
-                rows = totals(own, self._by_state(self._sizes * (taken > 0.0))[doubted], classes)
-                timed = mdp.duration is None or totals(
-                    own, (policy @ mdp.duration)[doubted], classes
-                )
-                doubted &= ((rows < least_class_rows(model)) | (timed == 0))[label]
+            doubted = self._in_doubt(np.where(changing[self._mdp.pair_state], proposed, weight))
             if not (changing & doubted).any():
                 break
             changing = changing & ~doubted
         return changing
+
+    def _in_doubt(self, weight: Floats) -> Bools:
+        """The states of a policy's closed classes. Under the total, a run in one never arrives.
+
+        Under the average, only those that take no time, or were not seen to be left in few rows.
+        """
+        mdp = self._model.mdp
+        policy = randomised(weight, mdp.first_pair)
+        label, closed, classes = closed_classes(policy @ mdp.transitions)
+        if not self._model.goal.objective.average:
+            return closed
+
+        def by_class(amounts: Floats) -> Floats:
+            return totals(label[closed], self._by_state(amounts)[closed], classes)[label]
+
+        may_leave = by_class((self._sizes > 0) * (mdp.transitions @ (1.0 * ~closed))) > 0
+        doubted = (may_leave | (classes > 1)) & (by_class(self._sizes * (weight > 0)) < _CLASS_ROWS)
+        if mdp.duration is not None:
+            doubted |= by_class(weight * mdp.duration) == 0
+        return np.asarray(closed & doubted)
 
     def _missed_loss(self, added: Floats) -> float:
         """How far the mean reward of favoured pairs would fall with one more row at the lowest.

@@ -8,24 +8,12 @@ from dualmdp.core.arrays import Ints
 from dualmdp.core.errors import show
 from dualmdp.core.objective import Objective
 from dualmdp.core.solution import Coverage
-from dualmdp.evidence.estimate import Estimate, PolicyEstimate
+from dualmdp.core.units import Units
+from dualmdp.driver.logged_runs import LoggedRuns
+from dualmdp.evidence.estimate import Estimate
 
 
-def log_notes(
-    estimate: PolicyEstimate,
-    asked: Objective,
-    unknown: Sequence[Hashable],
-    traps: Ints,
-    coverage: Coverage,
-    advised: bool,
-) -> list[str]:
-    """`asked` is the objective as the user gave it, and `advised` whether `learn` has a policy."""
-    model = estimate.model
-    notes = [*_on_last_rows(model, unknown, traps), *_on_the_horizon(model, asked)]
-    return [*notes, *_on_the_gain(coverage)] if advised else notes
-
-
-def _on_last_rows(model: Estimate, unknown: Sequence[Hashable], traps: Ints) -> Iterator[str]:
+def on_last_rows(model: Estimate, unknown: Sequence[Hashable], traps: Ints) -> Iterator[str]:
     average = model.goal.objective.average
     valued = "as badly as the rewards allow"
     if not np.isfinite(model.ranges.relative[0]):
@@ -56,14 +44,25 @@ def _on_last_rows(model: Estimate, unknown: Sequence[Hashable], traps: Ints) -> 
         )
 
 
-def _on_the_horizon(model: Estimate, asked: Objective) -> Iterator[str]:
+def on_the_horizon(model: Estimate, asked: Objective, runs: LoggedRuns | None) -> Iterator[str]:
+    """`asked` is the objective as the user gave it."""
     if not asked.horizon:
         return
     if isinstance(asked.final, dict):
         known = model.successors.space.state_index
         if unmet := [state for state in asked.final if state not in known]:
             yield f"final names {_first_and_more(unmet)}, which the log never shows."
-    if asked.horizon > 1:
+    if runs:
+        sign, name = (-1, "cost") if model.goal.minimize else (1, "value")
+        keep = not (runs.surely_beaten or model.goal.limits)
+        verdict = " That is no sure gain, so keep what you do." if keep else ""
+        yield (
+            "The log's runs did better than their frequencies would at every stage, as when "
+            "decisions depend on the time left. From where they began, "
+            f"their mean {name} was {Units.of(model.goal).amount(sign * runs.earned)}, and this "
+            f"policy's is about {sign * runs.value:.6g}.{verdict}"
+        )
+    elif asked.horizon > 1:
         yield (
             "The logged behaviour here means each state's logged frequencies, used at every "
             "stage. If the logged decisions depended on the time left, they may have done better "
@@ -72,7 +71,7 @@ def _on_the_horizon(model: Estimate, asked: Objective) -> Iterator[str]:
         )
 
 
-def _on_the_gain(coverage: Coverage) -> Iterator[str]:
+def on_the_gain(coverage: Coverage) -> Iterator[str]:
     if coverage.gain < 0:
         yield (
             "This policy does worse than the logged behaviour. It is the best that the rows show "

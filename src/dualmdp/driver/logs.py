@@ -20,7 +20,8 @@ from dualmdp.core.solution import Conclusion, Coverage
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Transitions
 from dualmdp.driver.assembly import compose, counts_for
-from dualmdp.driver.log_notes import log_notes
+from dualmdp.driver.log_notes import on_last_rows, on_the_gain, on_the_horizon
+from dualmdp.driver.logged_runs import better_runs
 from dualmdp.driver.options import Kind, Options, Statement, options_for
 from dualmdp.driver.run import Run
 from dualmdp.driver.side_names import limited_first
@@ -62,10 +63,20 @@ def study(log: LogStatement, arguments: Mapping[str, Any], policy: Any = None) -
     estimate, solution = method.choice.estimate, found.solution
     # A log seldom covers all states, so where it says nothing the cautious value is shown.
     value = np.where(np.isnan(solution.value), estimate.value, solution.value)
-    value = np.maximum(value, estimate.model.ranges.floor)
-    coverage = _coverage(estimate, value, rng)
+    model = estimate.model
+    value = np.maximum(value, model.ranges.floor)
+    frequencies = randomised(behaviour_of(model), model.mdp.first_pair)
+    behaviour = model.of_policy(frequencies, Selection.NONE)
+    runs = better_runs(rows, behaviour, estimate, value)
+    coverage = _coverage(estimate, value, behaviour, rng)
     advised = policy is None and solution.within_limits
-    notes = log_notes(estimate, asked, log.unknown, evidence.traps, coverage, advised)
+    if runs and np.allclose(runs.start, model.start[: len(runs.start)]):
+        gain = runs.value - runs.earned
+        gain = min(gain, 0.0) if advised and not runs.surely_beaten else gain
+        coverage = replace(coverage, logged_value=runs.earned, gain=gain)
+    notes = [*on_last_rows(model, log.unknown, evidence.traps), *on_the_horizon(model, asked, runs)]
+    if advised and not runs:
+        notes += on_the_gain(coverage)
     if not log.actions_declared:
         notes.append("Regret is among the actions logged in each state. Give actions to widen it.")
     return replace(
@@ -134,7 +145,9 @@ def _transitions(logged: Logged, pair: Ints, options: Options) -> Transitions:
     return Transitions(pair, logged.next_state, means, tuple(side), weight, tallies)
 
 
-def _coverage(estimate: PolicyEstimate, value: Floats, rng: np.random.Generator) -> Coverage:
+def _coverage(
+    estimate: PolicyEstimate, value: Floats, behaviour: PolicyEstimate, rng: np.random.Generator
+) -> Coverage:
     model, mdp = estimate.model, estimate.mdp
     rows, space = model.successors.sizes, model.successors.space
     # Pairs never tried come first, by how often their state is met. Then those most in doubt.
@@ -144,9 +157,7 @@ def _coverage(estimate: PolicyEstimate, value: Floats, rng: np.random.Generator)
     order = np.lexsort((-need, rows > 0))
     order = order[need[order] > 0]
     advised = [*order[rows[order] == 0][: _MOST_ADVISED // 2], *order[rows[order] > 0]]
-    logged = randomised(behaviour_of(model), mdp.first_pair)
-    behaviour = model.of_policy(logged, Selection.NONE).value
-    logged_value = _from_start(model.start, np.maximum(behaviour, model.ranges.floor))
+    logged_value = _from_start(model.start, np.maximum(behaviour.value, model.ranges.floor))
     start_value = _from_start(model.start, value)
     return Coverage(
         rows=int(rows.sum()),

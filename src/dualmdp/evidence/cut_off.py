@@ -65,11 +65,6 @@ def behaviour_of(model: Estimate) -> Floats:
     return np.asarray(np.divide(model.sizes, visits, out=1.0 * first, where=visits > 0))
 
 
-def least_class_rows(model: Estimate) -> float:
-    """A closed class with fewer rows is in doubt. They grow with the log, and their share falls."""
-    return float(np.sqrt(model.sizes.sum()))
-
-
 def without_endless_losses(model: Estimate) -> Estimate:
     """A model of the total in which every closed class that loses is taken for a trap."""
     return _mended(model, _leaks(model, every=True))
@@ -94,7 +89,8 @@ def endless_gain(model: Estimate) -> EndlessGain | None:
 def _leaks(model: Estimate, every: bool) -> Floats:
     """For each pair of a trap with n rows, the chance 1/(n + 1) of leaving it. Otherwise 0.
 
-    A closed class is believed if the log stays in it for longer than it takes to enter it.
+    A closed class is believed if the log stays in it for longer than it takes to enter it, and
+    for the square root of all its rows: a number that grows with the log, while its share falls.
     """
     mdp, rows = model.mdp, visits_of(model)
     label, _, classes = closed_classes(
@@ -106,7 +102,7 @@ def _leaks(model: Estimate, every: bool) -> Floats:
     inside = totals(label[closed], rows[closed], classes)
     arrivals = (model.sizes * (owner < 0)) @ mdp.transitions
     entries = np.maximum(totals(label[closed], arrivals[closed], classes), 1)
-    trap = inside * entries < max(rows[~closed].sum(), least_class_rows(model))
+    trap = inside * entries < max(rows[~closed].sum(), np.sqrt(rows.sum()))
     if every:
         paid = (owner >= 0) & (model.sizes > 0) & (mdp.reward < 0)
         trap = np.isin(np.arange(classes), owner[paid])

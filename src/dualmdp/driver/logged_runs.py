@@ -1,0 +1,65 @@
+"""What a log's own runs earned over a horizon, if its decisions depended on the stage.
+
+The rows do not say at which stage they were. But a state that is left more often than it is reached
+began that many runs, and one that is reached more often ended them. If the runs so counted have the
+horizon's length, their mean total is known, whatever the decisions depended on.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dualmdp.core.arrays import Floats, expected, totals
+from dualmdp.core.transitions import Transitions
+from dualmdp.evidence.estimate import PolicyEstimate
+
+_COUNTED = 0.9
+"""The share of runs that must be counted. One that ends where another began is not."""
+
+_SURE = 2.0
+"""Standard errors by which two values must differ."""
+
+
+class LoggedRuns(NamedTuple):
+    """Where the log's runs began, and values from there: theirs, and the policy's."""
+
+    start: Floats
+    earned: float
+    value: float
+    surely_beaten: bool
+
+
+def better_runs(
+    rows: Transitions, behaviour: PolicyEstimate, policy: PolicyEstimate, value: Floats
+) -> LoggedRuns | None:
+    """None unless the runs clearly earned more than the pooled frequencies of `behaviour` do.
+
+    `value` is that of `policy`, less its luck.
+    """
+    model, tally = behaviour.model, rows.tallies[0]
+    stages, space, count = model.mdp.stages, model.successors.space, 1.0 * tally.count
+    if not stages or model.goal.objective.discount < 1 or count.sum() % stages:
+        return None
+    if model.successors.endings.any() or not np.diff(space.first_pair).all():
+        return None
+    states, runs = len(space.states), count.sum() / stages
+    left = totals(space.state_of(rows.pair), count, states)
+    began = left - totals(rows.next_state, count, states)
+    counted = np.maximum(began, 0).sum()
+    if not _COUNTED * runs <= counted <= runs:
+        return None
+    start = np.maximum(began, 0) / counted
+    earned = float(count @ tally.mean / runs + (start - began / runs) @ behaviour.value[-states:])
+    error = _error(behaviour, start)
+    pooled = expected(start, behaviour.value)
+    if earned <= pooled + _SURE * error or np.isclose(earned, pooled, atol=0):
+        return None
+    own = expected(start, value)
+    sure = own - earned > _SURE * np.hypot(error, _error(policy, start))
+    return LoggedRuns(start, earned, own, bool(sure))
+
+
+def _error(estimate: PolicyEstimate, start: Floats) -> float:
+    """The standard error of a value from `start`."""
+    visits = estimate.visits(np.pad(start, (0, estimate.mdp.states - len(start))))
+    return float(np.linalg.norm(visits @ estimate.policy @ estimate.deviations()))

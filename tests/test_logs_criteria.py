@@ -1,0 +1,155 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import dualmdp as dm
+from benchmarks.log_criteria import trial
+from tests.test_logs import COLUMNS, log_of
+
+CYCLE = [("a", "x", 1.0, "b"), ("a", "y", 2.0, "b"), ("b", "x", 0.0, "a"), ("b", "x", 0.0, "a")]
+EXITS = [("a", "wait", 0.0, "a"), ("a", "go", 1.0, "end"), ("a", "bad", -1.0, "end")] * 50
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "lost sales, average",
+        "servers, average an hour",
+        "servers, discount 0.9 an hour",
+        "airline, horizon 20",
+        "shortest path, total",
+    ],
+)
+def test_it_closes_half_the_way_under_each_criterion(problem):
+    closed, holds, claimed = np.array([trial(problem, "random", 20_000, s) for s in range(3)]).T
+    assert closed.min() > 0.5 and holds.all() and 0.4 < claimed.mean() < 1.5
+
+
+def test_rare_deaths_among_equal_actions_are_no_gain():
+    """Each pair has about 5 rows, so to drop those that met a death would seem to save most."""
+    claims = 0
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        state, action, after = rng.integers([[100], [20], [100]], size=(3, 10_000))
+        draw = rng.random(10_000)
+        frame = pd.DataFrame(np.c_[state, action, draw < 0.08, after], columns=COLUMNS)
+        claims += dm.learn(dm.read_log(frame.assign(done=draw < 0.1)), discount=1).coverage.gain > 0
+    assert claims <= 1
+
+
+@pytest.mark.parametrize("tail", [[], [("z", "x", -3.0, "z")], [("z", "x", 9.0, "z")]])
+def test_the_last_rows_do_not_decide_the_average(tail):
+    result = dm.learn(log_of([*CYCLE * 500, ("a", "y", 2.0, "z"), *tail]), average=True)
+    assert result.policy["a"] == "y" and result.start_value == pytest.approx(1, abs=0.04)
+    assert result.coverage.logged_value == pytest.approx(0.75, abs=0.02)
+    assert ("never leaves" in str(result)) == bool(tail) and np.isfinite(result.bias["z"])
+
+
+def test_classes_with_many_rows_keep_their_own_gains():
+    forks = [("s", "left", 5.0, "a"), ("s", "right", 0.0, "b")] * 20
+    rows = forks + [("a", "x", 1.0, "a"), ("b", "x", 2.0, "b")] * 200
+    result = dm.learn(log_of(rows), average=True, start="s")
+    assert dict(result.value) == pytest.approx({"s": 2, "a": 1, "b": 2})
+    assert result.policy["s"] == "right" and result.coverage.gain == pytest.approx(0.5)
+
+
+def test_a_small_share_of_the_rows_can_show_a_better_average():
+    rows = [("a", "usual", 0.0, "a")] * 1000 + [("a", "rare", 1.0, "a")] * 10
+    assert dm.learn(log_of(rows), average=True).start_value == pytest.approx(1, abs=0.02)
+
+
+def test_a_log_that_ends_has_no_average():
+    frame = pd.DataFrame(CYCLE * 50, columns=COLUMNS)
+    done = dm.read_log(frame.assign(done=np.random.default_rng(0).random(200) < 0.1))
+    with pytest.raises(dm.InputError, match=r"is done.*discount=1.*truncated"):
+        dm.learn(done, average=True)
+    with pytest.raises(dm.InputError, match=r"'end' is terminal.*discount=1"):
+        dm.learn(log_of(EXITS, terminal=["end"]), average=True)
+
+
+@pytest.mark.parametrize("tail", [[], [("z", "x", -1.0, "z")], [("z", "x", 1.0, "z")]])
+def test_the_total_arrives_whatever_the_last_rows(tail):
+    log = log_of([*EXITS * 4, ("a", "go", 1.0, "z"), *tail], terminal=["end"])
+    result = dm.learn(log, discount=1, start="a")
+    assert result.policy["a"] == "go" and result.start_value == pytest.approx(1, abs=0.05)
+    assert result.coverage.logged_value == pytest.approx(0, abs=0.05)
+
+
+def test_endless_losses_are_avoided_and_endless_gains_refused():
+    pit = [("a", "jump", 3.0, "pit")] * 30 + [("pit", "x", -1.0, "pit")] * 300
+    result = dm.learn(log_of(EXITS + pit, terminal=["end"]), discount=1, start="a")
+    assert result.policy["a"] == "go" and result.start_value == pytest.approx(1)
+    assert result.value["pit"] == result.coverage.logged_value == -np.inf
+    farm = [("a", "farm", 1.0, "a")]
+    with pytest.raises(dm.InputError, match="'a' is on a cycle that gains for ever"):
+        dm.learn(log_of(EXITS + farm * 50, terminal=["end"]), discount=1)
+    thin = dm.learn(log_of(EXITS + farm * 6, terminal=["end"]), discount=1)
+    assert thin.policy.probabilities("a")["go"] > 0.3 and np.isfinite(thin.start_value)
+
+
+def test_a_horizon_takes_final_worths_and_a_staged_policy():
+    log = log_of([*CYCLE * 100, ("a", "x", 1.0, "z")])
+    options = {"horizon": 3, "final": {"b": 10, "never": 4}, "reward_range": (-1, 2), "start": "a"}
+    result = dm.learn(log, **options)
+    assert result.start_value == pytest.approx(14, abs=0.1) and "'never'" in str(result)
+    assert [result.value[t, "z"] for t in range(4)] == [-3, -2, -1, 0]
+    given = dm.evaluate(lambda t, s: "y" if (t, s) == (0, "a") else "x", log, **options)
+    assert given.start_value == pytest.approx(13 - 10 / 101)
+
+
+@pytest.mark.parametrize("final", [{"7": 1}, {0: 1, "1": 2}, {5: 1}])
+def test_final_worths_that_miss_the_states_are_refused(final):
+    with pytest.raises(dm.InputError, match="final names"):
+        dm.learn(log_of([(0, "x", 1.0, 1), (1, "x", 1.0, 0)]), horizon=2, final=final)
+
+
+def test_runs_that_went_by_the_stage_are_what_must_be_beaten():
+    """The logged rule is the best one: to wait, and to sell at the last stage."""
+    rng, rows = np.random.default_rng(0), []
+    for price in rng.normal(5, 0.1, 300):
+        rows += [("new", "wait", 0.0, "held"), *[("held", "wait", 1.0, "held")] * 3]
+        rows.append(("held", "sell", price, "sold"))
+    result = dm.learn(log_of(rows), horizon=5, start="new")
+    assert result.coverage.logged_value == pytest.approx(8, abs=0.05)
+    assert result.coverage.gain <= 0 and "keep what you do" in str(result)
+
+
+@pytest.mark.parametrize(
+    "criterion, duration, limit",
+    [
+        ({"average": True}, None, 0.3),
+        ({"average": True}, "hours", 0.2),
+        ({"horizon": 4}, None, 1.0),
+        ({"horizon": 4, "discount": 0.9}, "hours", 1.0),
+        ({"discount": 0.9}, "hours", 2.0),
+        ({"discount": 1}, None, 1.0),
+    ],
+)
+def test_limits_hold_under_each_criterion(criterion, duration, limit):
+    """The reward is the fuel used, so the best value is the limit."""
+    rng = np.random.default_rng(0)
+    state, action, after = rng.integers([[3], [2], [3]], size=(3, 20_000))
+    frame = pd.DataFrame(np.c_[state, action, action, after], columns=COLUMNS)
+    frame = frame.assign(fuel=action, hours=rng.uniform(1, 2, 20_000).round(1))
+    if criterion == {"discount": 1}:
+        frame["done"] = rng.random(20_000) < 0.25
+    result = dm.learn(
+        dm.read_log(frame, duration=duration),
+        constraints={"fuel": limit},
+        side_cost_ranges={"fuel": (0, 1), "hours": (1, 2)},
+        reward_range=(0, 1),
+        **criterion,
+    )
+    assert result.constraints["fuel"].use_interval[1] <= limit
+    assert 0.7 * limit < result.start_value < limit
+
+
+def test_outside_logs_without_a_discount(cases):
+    frame = pd.read_csv(cases / "logs/rust_bus.csv")
+    buses = dm.learn(dm.read_log(frame, actions=["keep", "replace"]), average=True)
+    advised = {state for state in buses.policy if "replace" in buses.policy.probabilities(state)}
+    assert advised <= set(frame.state[frame.action == "replace"])
+    assert -0.2 < buses.coverage.logged_value <= buses.start_value < -0.1
+    games = dm.read_log(cases / "logs/tictactoe.csv.gz", dead_ends="terminal")
+    result = dm.learn(games, discount=1, start="." * 9)
+    assert 0.9 < result.start_value < 1 and abs(result.coverage.logged_value) < 0.1
