@@ -2,8 +2,8 @@
 
 Where the value is flat to within rounding, a run may wander at no visible loss, and an allowance
 for rounding at each step adds up without limit. Merging states only adds choices, so the model in
-which each such *plateau* is one state bounds the optimum from above. The value of the policy itself,
-which prefers the quicker of two tied pairs, bounds it from below.
+which each such *plateau* is one state bounds the optimum from above. The policy, which prefers
+the quicker of two tied pairs, bounds it from below.
 """
 
 from dataclasses import replace
