@@ -103,13 +103,15 @@ class Greedy:
         self._drift += self._discount * (max(rise, 0.0) if self._mdp.ends else rise)
         self._drift += 2.0**-50 * (abs(self._drift) + self.largest)
 
-    def relax_forward(self, passes: int) -> None:
-        """Gauss-Seidel passes from the first state to the last, where values spread that way."""
+    def relax_forward(self, passes: int) -> Floats:
+        """Gauss-Seidel passes from the first state to the last. Gives the step that they make."""
         mdp, value = self._mdp, self.value.copy()
         order = np.arange(mdp.states, dtype=np.uint32)
         for _ in range(passes):
             bellman.relax(mdp.first_pair, self._matrix, mdp.reward, self._discount, value, order)
-        self.move(value - self.value)
+        value -= self.value
+        self.move(value)
+        return value
 
     def relax(self, passes: int, *, afresh: bool) -> None:
         """Gauss-Seidel passes, to and fro, from the value or, `afresh`, from a lower bound."""

@@ -19,6 +19,9 @@ _TIE_ROUNDS = 5  # So many rounds that change the policy only by a little count 
 _LITTLE = 100  # A residual within this factor of what is allowed.
 _OF_LAST, _OF_RESIDUAL = 0.25, 0.01  # A solve leaves these parts of the last one's and its own.
 _FIRST_PASSES, _PASSES = 4, 2  # Of Gauss-Seidel, before the first evaluation and after each.
+_CONVERGED, _SLOW = 1e-12, 0.9  # Passes stop at this relative step, or this ratio between two.
+_FAST = 0.5  # They also stop if a batch moves the value by this part of the last batch's move.
+_OF_SERIES = 0.9  # The part of the remaining steps that is added. More could overshoot.
 _MANY_CHANGES = 0.01  # The fraction of states that must change for passes to follow.
 _MARKING_PASSES = 6  # Over a policy's rows, to show that it ends, before a search is made.
 
@@ -52,8 +55,26 @@ class Iteration:
     def start_from(self, guess: Floats, *, rough: bool) -> None:
         self._greedy.move(guess)
         if rough:
-            self._greedy.relax_forward(_FIRST_PASSES)
+            self._relax_while_fast()
         self.improve(1e-9)
+
+    def _relax_while_fast(self) -> None:
+        """Gauss-Seidel passes, for as long as each batch moves the value much less than the last.
+
+        Where steps keep their direction, most of the rest of their geometric series is added.
+        """
+        greedy, before = self._greedy, np.inf
+        greedy.relax_forward(_FIRST_PASSES)
+        while greedy.can_relax:
+            first, second = greedy.relax_forward(_PASSES), greedy.relax_forward(_PASSES)
+            earlier, size = np.abs(first).sum(), np.abs(second).sum()
+            if not _CONVERGED * np.abs(self.value).sum() < size < min(_FAST * before, earlier):
+                return
+            ratio, before = size / earlier, size
+            if ratio > _SLOW:
+                return
+            if np.abs(second - ratio * first).sum() < (1 - ratio) * size:
+                greedy.move(_OF_SERIES * ratio / (1 - ratio) * second)
 
     def residuals(self) -> tuple[Floats, Floats]:
         """The policy's ``r + PV − V``, and the size of its terms, ``|r| + P|V|``."""
