@@ -53,6 +53,21 @@ def test_a_rare_exit_under_the_total():
     assert misses(model, TOTAL, 20, budget=1000) <= 2
 
 
+def test_the_rigorous_bound_allows_for_a_state_whose_exit_was_never_seen():
+    outcomes = {
+        "fork": [[(1, "queue", 0)], [(0.75, "won", 0), (0.25, "lost", 0)]],
+        "queue": [[(1 - 1e-6, "queue", 0), (1e-6, "won", 0)]],
+    }
+    model = table(outcomes | {"won": [], "lost": []}, terminal={"won": 1, "lost": -1})
+    result = dm.learn(model.simulator(), **TOTAL, guarantee="rigorous", budget=5000, seed=0)
+    assert result.policy["fork"] == 1 and holds(result, model, TOTAL)
+
+
+def test_an_only_policy_has_no_regret():
+    model = table({0: [[(0.99, 0, 1), (0.01, 1, 1)]], 1: [[(0.99, 1, 0), (0.01, 0, 0)]]})
+    assert dm.learn(model.simulator(), **AVERAGE, budget=200, seed=0).certificate.regret == 0
+
+
 def test_a_value_range_of_the_first_stage_is_widened_to_the_final_worths():
     model = table({0: [[(0.5, 0, 1), (0.5, 0, 0.8)], [(0.5, 0, 1), (0.5, 0, 0.79)]]})
     options = {"horizon": 20, "budget": 64, "seed": 0, "guarantee": "rigorous"}

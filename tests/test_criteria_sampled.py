@@ -57,7 +57,7 @@ def model(criterion):
 
 @cache
 def log(criterion):
-    rng, rows = np.random.default_rng(0), 60_000
+    rng, rows = np.random.default_rng(0), 100_000
     wear, fast = rng.integers(3, size=rows), rng.integers(2, size=rows)
     after, reward, side = payoffs(wear, fast, rng.random(rows) < 0.2 + 0.5 * fast)
     done = rng.random(rows) < CRITERIA[criterion][2]
@@ -69,28 +69,40 @@ def rule(wear):
     return {0: 0.5, 1: 0.5} if wear else 0
 
 
-def run(criterion, source, chooser, guarantee):
-    objective, by_time, ending, limit = CRITERIA[criterion]
+def options_for(criterion, limited, guarantee):
+    objective, by_time, _, limit = CRITERIA[criterion]
     options = objective | {"guarantee": guarantee, "start": 0, "reward_range": REWARDS}
     ranges = {"hours": SIDES["hours"]} if by_time else {}
-    if chooser == "within limits":
+    if limited:
         options["constraints"], ranges = {"fuel": limit}, ranges | {"fuel": SIDES["fuel"]}
-    options["side_cost_ranges"] = ranges
-    if source != "log":
-        options |= {"budget": 6000 if source == "learner" else 60_000, "seed": 0}
+    return options | {"side_cost_ranges": ranges}
+
+
+@cache
+def taught(criterion, limited):
+    """A learner whose requests were all answered, out of order."""
+    options = options_for(criterion, limited, "asymptotic") | timed(criterion)
+    learner = dm.Learner(states=3, actions=2, **options, budget=6000, seed=0)
+    step = stepper(CRITERIA[criterion][2])
+    while requests := learner.ask(1000):
+        for each in requests[::-1]:
+            learner.tell(each.id, *step(each.state, each.action, each.rng))
+    return learner
+
+
+def run(criterion, source, chooser, guarantee):
+    limited = chooser == "within limits"
     if source == "learner":
-        learner, step = (
-            dm.Learner(states=3, actions=2, **options, **timed(criterion)),
-            stepper(ending),
-        )
-        while requests := learner.ask(1000):
-            for each in requests[::-1]:
-                learner.tell(each.id, *step(each.state, each.action, each.rng))
-        return learner.result(rule) if chooser == "given" else learner.result()
-    problem = log(criterion) if source == "log" else model(criterion).simulator()
-    if source == "plain":
-        problem = dm.Simulator(stepper(ending), **SPACES, **timed(criterion))
-        options["budget"] = 12_000
+        return taught(criterion, limited).result(rule if chooser == "given" else None)
+    options = options_for(criterion, limited, guarantee)
+    if source == "log":
+        problem = log(criterion)
+    elif source == "plain":
+        problem = dm.Simulator(stepper(CRITERIA[criterion][2]), **SPACES, **timed(criterion))
+        options |= {"budget": 12_000, "seed": 0}
+    else:
+        problem = model(criterion).simulator()
+        options |= {"budget": 60_000, "seed": 0}
     if chooser == "given":
         return dm.evaluate(rule, problem, **options)
     return dm.learn(problem, **options)
