@@ -45,6 +45,6 @@ def penalised(mdp: MDP, untried: Bools, ranges: Ranges, criterion: Criterion) ->
     with suppress(StateError):
         best = criterion.optimise(replace(mdp, reward=np.where(untried, lowest, mdp.reward)))
         known = best.relative[np.isfinite(best.relative)]
-        loss = -known.min(initial=0.0) if best.bias is None else np.ptp(known)
+        loss = -known.min(initial=0.0) if best.bias is None else float(np.ptp(known))
     worth = lowest - loss - _TIE_BREAK * (max(loss, -lowest, ranges.high) or 1.0)
     return replace(mdp, reward=np.where(untried, worth, mdp.reward))
