@@ -20,6 +20,9 @@ _SLACK_OF_RISE, _SLACK_OF_VALUE = 1e-4, 1e-6
 _LIFT_OF_RESIDUAL, _LIFT_OF_VALUE = 1e-4, 1e-11
 _VISITS_ACCURACY = 1e-4
 
+_MOST_STEPS = 1e8
+"""A bound of so many times the largest reward is of no use, and slow to find."""
+
 
 @dataclass(frozen=True)
 class Optimism:
@@ -127,6 +130,8 @@ class _Search:
                 values, policy = self._solve(model, values, 0.0)
                 if not np.isfinite(values.value).all():
                     break
+                if model is solved and self._restarts_endlessly(model, values):
+                    break
                 solved, relative = model, values.relative
                 gain = 0.0 if values.bias is None else float(values.value.max())
                 if values.bias is not None:
@@ -145,6 +150,19 @@ class _Search:
                     model = replace(model, duration=np.asarray(duration))
         unbounded = np.where(np.diff(model.first_pair) > 0, np.inf, solved.reward_of(policy))
         return Optimism(unbounded, np.zeros(model.states), np.zeros(pairs), solved, policy)
+
+    def _restarts_endlessly(self, connected: MDP, values: Values) -> bool:
+        """Whether the total bound would exceed `_MOST_STEPS` rewards, as it does if nearly every
+        run meets an unseen outcome, which may lead back to the best state.
+
+        If such an outcome paid that much and ended the run, some state would then be worth more.
+        This adds no cycle, so it takes one sweep where time is in the state.
+        """
+        if values.bias is not None or self.reward.max() <= 0:
+            return False
+        huge = _MOST_STEPS * max(self.reward.max(), values.value.max())
+        paying = replace(connected, reward=self.reward - np.expm1(-self.balls.radius) * huge)
+        return bool(self._solve(paying, values, 0.0)[0].value.max() > huge)
 
     def _connected(self, model: MDP) -> MDP:
         """A model to start from in which every policy ends or, under the average, has one gain."""
