@@ -1,4 +1,4 @@
-"""Optimal policies of discounted Markov decision processes from a simulator, with a certificate.
+"""Optimal policies of Markov decision processes from a simulator, with a certificate.
 
 Start from `Simulator` and `learn`, or from `Model` and `solve`.
 """

@@ -47,8 +47,8 @@ def learn(
     simulator : Simulator or Log
         From a log, the policy keeps to the logged behaviour wherever it cannot be shown better.
         Then the options that concern sampling do not apply, and are refused.
-    discount : float
-        At least 0 and below 1.
+    discount, horizon, final, average
+        What is optimised, as in `solve`.
     budget : int, optional
         A hard cap on calls of the step. The default is 256 for each pair, and at least 100,000.
         With a tolerance or a time limit it is 16,384 for each pair, and at least 20 million.
@@ -67,13 +67,14 @@ def learn(
     method : {"guided", "uniform", "streaming", "spd", "spd-printed"}
         "uniform" samples all pairs alike. "streaming" needs memory only for the pairs, however
         many successors they have. "spd" is Wang and Chen's algorithm, and "spd-printed" the same
-        with the dual radius as their paper prints it. The last three give no certificate.
+        with the dual radius as their paper prints it. The last three give no certificate, and
+        need a discount below 1.
     noise : {"structured", "independent"}
         Structured noise gives each call the same distribution, with far less error in the mean.
-    reward_range, side_cost_ranges, start : optional
+    reward_range, side_cost_ranges, value_range, longest_run, start : optional
         Override the simulator's.
     constraints : mapping, optional
-        From the name of a side cost to a cap on its expected discounted total from `start`. The
+        From the name of a side cost to a cap on it from `start`, added up as the rewards are. The
         policy keeps to them all with the stated confidence, or the status is "insufficient_data".
     seed : int, optional
         The same seed gives the same result. Without one, ``result.seed`` has the one drawn.
