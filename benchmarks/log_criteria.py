@@ -126,7 +126,7 @@ def trial(problem, behaviour, rows, seed):
         low, high = result.certificate.value_interval
         holds = low <= after <= high
     gain = result.coverage.gain
-    if gain < 0:  # The advice is to keep the logged behaviour, and not to copy it.
+    if gain <= 0:  # The advice is to keep the logged behaviour, and not to copy it.
         after, gain = before, 0.0
     return (after - before) / (best - before), holds, gain / (best - before)
 

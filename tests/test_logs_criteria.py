@@ -37,6 +37,23 @@ def test_rare_deaths_among_equal_actions_are_no_gain():
     assert claims <= 1
 
 
+@pytest.mark.parametrize("criterion", [{"average": True}, {"horizon": 10}])
+def test_to_avoid_where_episodes_were_cut_is_no_gain(criterion):
+    """All actions pay alike, but one leads to states that are seen only once."""
+    rng, claims = np.random.default_rng(0), 0
+    for _ in range(4):
+        state, steps = np.zeros(300, int), []
+        for _ in range(10):
+            action, home, away = rng.integers([[3], [5], [100_000]], size=(3, 300))
+            after = np.where((state < 5) & (action == 2), 5 + away, home)
+            steps.append(np.c_[state, action, rng.normal(size=300), after])
+            state = after
+        claims += dm.learn(log_of(np.vstack(steps)), start=0, **criterion).coverage.gain > 0
+    assert claims <= 1
+    dead_end = log_of([("a", "stay", -1.0, "a"), ("a", "leave", 0.0, "b")] * 50)
+    assert dm.learn(dead_end, reward_range=(-9, 0), start="a", **criterion).coverage.gain > 0
+
+
 @pytest.mark.parametrize("tail", [[], [("z", "x", -3.0, "z")], [("z", "x", 9.0, "z")]])
 def test_the_last_rows_do_not_decide_the_average(tail):
     result = dm.learn(log_of([*CYCLE * 500, ("a", "y", 2.0, "z"), *tail]), average=True)

@@ -21,6 +21,7 @@ from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.cut_off import (
     behaviour_of,
     endless_gain,
+    penalties_by_chance,
     without_endless_losses,
 )
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
@@ -107,10 +108,8 @@ class _Improver:
             added = visits * np.maximum(weight - self._behaviour, 0.0)
             margin = self._missed_loss(added)
             gain = self._model.start @ (new.value - bias - logged)
-            # The caution was judged on the behaviour's visits. Without a discount, the new policy
-            # may instead spend nearly all its time where the rows are few.
-            doubt = 0.0 if self._discounted else self._gain_error(new)
-            if added.any() and gain > max(margin * added.sum(), _SURE * doubt):
+            doubt = 0.0 if self._discounted else self._doubt(new)
+            if added.any() and gain > max(margin * added.sum(), doubt):
                 return new, bias
         return None
 
@@ -182,13 +181,17 @@ class _Improver:
         loss = np.average(np.maximum(model.payoff.mean - model.ranges.low, 0.0), weights=added)
         return float(loss / (model.successors.sizes[added > 0].sum() + 1))
 
-    def _gain_error(self, new: PolicyEstimate) -> float:
-        """The standard error of the gain, in which the errors that both values share cancel."""
-        after, before = (
-            self._visits(each) * each.weight * self.advantages(each.values)[1]
-            for each in (new, self.logged)
-        )
-        return self._combined(after - before)
+    def _doubt(self, new: PolicyEstimate) -> float:
+        """How much of a gain may be unreal, by chance or by the caution towards unknown states.
+
+        The caution was judged on the behaviour's visits. Without a discount, the new policy may
+        instead spend nearly all its time where the rows are few.
+        """
+        logged = self.logged
+        after, before = (self._visits(each) * each.weight for each in (new, logged))
+        errors = after * self.advantages(new.values)[1] - before * self.advantages(logged.values)[1]
+        avoided = (before - after) @ penalties_by_chance(logged)
+        return _SURE * self._combined(errors) + max(float(avoided), 0.0)
 
     def _combined(self, errors: Floats) -> float:
         """The standard error of a sum. A pair's errors at all stages come from the same rows."""

@@ -32,9 +32,9 @@ class LoggedRuns(NamedTuple):
 def better_runs(
     rows: Transitions, behaviour: PolicyEstimate, policy: PolicyEstimate, value: Floats
 ) -> LoggedRuns | None:
-    """None unless the runs clearly earned more than the pooled frequencies of `behaviour` do.
+    """None unless the runs earned more than the pooled frequencies of `behaviour` do.
 
-    `value` is that of `policy`, less its luck.
+    The excess must be clear, or put the policy's gain in doubt. `value` is the policy's, less luck.
     """
     model, tally = behaviour.model, rows.tallies[0]
     stages, space, count = model.mdp.stages, model.successors.space, 1.0 * tally.count
@@ -50,16 +50,17 @@ def better_runs(
         return None
     start = np.maximum(began, 0) / counted
     earned = float(count @ tally.mean / runs + (start - began / runs) @ behaviour.value[-states:])
-    error = _error(behaviour, start)
-    pooled = expected(start, behaviour.value)
-    if earned <= pooled + _SURE * error or np.isclose(earned, pooled, atol=0):
+    pooled, own = expected(start, behaviour.value), expected(start, value)
+    if earned < pooled or np.isclose(earned, pooled, atol=0):
         return None
-    own = expected(start, value)
-    sure = own - earned > _SURE * np.hypot(error, _error(policy, start))
-    return LoggedRuns(start, earned, own, bool(sure))
+    errors = _errors(behaviour, start)
+    clearly = earned - pooled > _SURE * np.linalg.norm(errors)
+    beaten = bool(own - earned > _SURE * np.linalg.norm(_errors(policy, start) - errors))
+    spoils_a_gain = own > pooled and not beaten
+    return LoggedRuns(start, earned, own, beaten) if clearly or spoils_a_gain else None
 
 
-def _error(estimate: PolicyEstimate, start: Floats) -> float:
-    """The standard error of a value from `start`."""
+def _errors(estimate: PolicyEstimate, start: Floats) -> Floats:
+    """Each replicate's part in the error of a value from `start`."""
     visits = estimate.visits(np.pad(start, (0, estimate.mdp.states - len(start))))
-    return float(np.linalg.norm(visits @ estimate.policy @ estimate.deviations()))
+    return np.asarray(visits @ estimate.policy @ estimate.deviations())

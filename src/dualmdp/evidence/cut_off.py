@@ -13,7 +13,7 @@ import numpy as np
 from dualmdp.core.arrays import Bools, Floats, Ints, by_group, offsets, scaled_rows, sparse, totals
 from dualmdp.core.goal import Goal
 from dualmdp.core.mdp import MDP, randomised
-from dualmdp.evidence.estimate import Estimate, Selection
+from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
 from dualmdp.evidence.logged import LoggedRows
 from dualmdp.evidence.ranges import ranges_of
 from dualmdp.planning.components import Graph, closed_classes
@@ -22,6 +22,9 @@ from dualmdp.planning.total.cycles import EndlessGain, refuse_gains
 _CYCLE_RUNS, _CYCLE_ROWS = 10, 30
 """A pair is believed to stay on a cycle after the rows of so many usual runs, or so many at least.
 It would then miss a usual end with a probability of exp(−10)."""
+
+_DEAD_END_ROWS = 5
+"""An unknown state that so many rows reach is not one where the log merely happened to stop."""
 
 
 class CutOffRows(LoggedRows):
@@ -68,6 +71,20 @@ def behaviour_of(model: Estimate) -> Floats:
 def without_endless_losses(model: Estimate) -> Estimate:
     """A model of the total in which every closed class that loses is taken for a trap."""
     return _mended(model, _leaks(model, every=True))
+
+
+def penalties_by_chance(behaviour: PolicyEstimate) -> Floats:
+    """For each pair of an unknown state that few rows reach, how far below the usual it is valued.
+
+    Such a state is probably as good as any other, so to avoid it is no gain.
+    """
+    model, mdp = behaviour.model, behaviour.mdp
+    successors, states = model.successors, len(model.successors.space.states)
+    rows = visits_of(model)[:states]
+    by_chance = (rows == 0) & (np.rint(successors.sizes @ successors.frequencies) < _DEAD_END_ROWS)
+    by_stage = behaviour.values.relative.reshape(-1, states)
+    usual = np.average(by_stage, axis=1, weights=rows)
+    return np.asarray(((usual[:, None] - by_stage) * by_chance).ravel()[mdp.pair_state])
 
 
 def endless_gain(model: Estimate) -> EndlessGain | None:
