@@ -192,7 +192,7 @@ def test_the_rigorous_sets_hold_at_all_times_as_often_as_promised():
     from dualmdp.core.space import Space
     from dualmdp.core.transitions import Transitions
     from dualmdp.evidence.counts import Counts
-    from dualmdp.evidence.estimate import estimates_of
+    from dualmdp.evidence.estimating import estimates_of
 
     pairs, rng, truth = 400, np.random.default_rng(0), np.array([0.6, 0.3, 0.08, 0.02])
     space = Space(range(4), range(100), np.arange(5) * 100, np.tile(np.arange(100), 4))

@@ -17,7 +17,7 @@ from dualmdp.core.objective import Objective
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.counts import Counts
-from dualmdp.evidence.estimate import estimates_of
+from dualmdp.evidence.estimating import estimates_of
 from dualmdp.planning.average.criterion import Average
 from dualmdp.planning.criteria import Discounted
 from dualmdp.planning.horizon.criterion import Horizon

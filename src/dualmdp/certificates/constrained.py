@@ -10,7 +10,8 @@ from dualmdp.certificates.bound import Bound, Certify, within_range
 from dualmdp.certificates.shares import normalised, value_shares
 from dualmdp.core.arrays import Floats
 from dualmdp.core.goal import CostLimit, signed_range
-from dualmdp.evidence.estimate import PolicyEstimate, Selection, weighted_sum
+from dualmdp.evidence.estimate import PolicyEstimate, Selection
+from dualmdp.evidence.estimating import weighted_sum
 from dualmdp.planning.values import Values
 
 _REGRET_WEIGHT = 0.5

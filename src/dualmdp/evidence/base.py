@@ -5,7 +5,8 @@ from dualmdp.core.goal import Goal
 from dualmdp.core.snapshot import Snapshot
 from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.counts import Counts
-from dualmdp.evidence.estimate import Estimate, estimates_of
+from dualmdp.evidence.estimate import Estimate
+from dualmdp.evidence.estimating import estimates_of
 
 
 class Evidence:

@@ -12,7 +12,8 @@ from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.core.transitions import UNASKED, Transitions
 from dualmdp.evidence.base import Evidence
 from dualmdp.evidence.counts import Counts
-from dualmdp.evidence.estimate import Estimate, estimates_of
+from dualmdp.evidence.estimate import Estimate
+from dualmdp.evidence.estimating import estimates_of
 
 _Row = tuple[float, ...]
 """A pair, its next state and its payoffs."""
