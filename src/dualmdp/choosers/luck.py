@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from dualmdp.choosers.advantages import Advantages
-from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.arrays import Floats, Ints, totals
 from dualmdp.core.log import Tally
 from dualmdp.core.transitions import Transitions
 from dualmdp.evidence.cut_off import behaviour_of
@@ -74,13 +74,13 @@ class RowSplit:
     def __call__(self, values: Values, shifts: Sequence[Shift]) -> Floats:
         model, (which, tally) = self.model, _with_extremes_apart(self.rows.tallies[0])
         behaviour, rows, splits = behaviour_of(model), model.sizes, _DEALS * _FOLDS
+        pairs = len(model.successors.sizes)
         whole = self.advantages.from_rows(values, which, tally)[0]
         found = np.zeros((len(shifts), 2, len(rows)))
         for part in self._without_each_fold(tally):
             some = part.count > 0
             advantage, error = self.advantages.from_rows(values, which[some], part.take(some))
-            kept = np.bincount(self.rows.pair[which], part.count, len(model.successors.sizes))
-            kept = model.staged(kept)
+            kept = model.staged(totals(self.rows.pair[which], 1.0 * part.count, pairs))
             # The fold's sum, over the rows that it was expected to have, is an unbiased advantage.
             judged = _FOLDS * (whole - advantage * kept / np.maximum(rows, 1))
             for shift, (change, luck) in zip(shifts, found, strict=True):
