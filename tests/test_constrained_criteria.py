@@ -108,6 +108,15 @@ def test_a_cycle_that_gains_is_repeated_until_the_limit_is_used():
     assert result.constraints["fuel"].shadow_price == pytest.approx(1.5)
 
 
+def test_the_bound_covers_a_plan_that_repeats_a_cycle_far_more_often():
+    """The ripple's gain over its price is too small to be seen in one lap, but not in all."""
+    pond = {"fish": ("pond", 3, 2), "leave": (None, 0, 0)}
+    pond["ripple"] = "pond", 1.5e-9 * (1 + 5e-10), 1e-9
+    result = total({"pond": pond}, 8)
+    assert result.status == "solved"
+    assert result.start_value + result.certificate.regret >= 12 * (1 + 5e-10)
+
+
 def test_resting_is_no_way_out_while_a_side_cost_runs():
     result = total({"lane": {"idle": ("lane", 0, 1), "park": (None, -5, 0)}}, 100)
     assert (result.status, result.start_value) == ("solved", pytest.approx(-5))

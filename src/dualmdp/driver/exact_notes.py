@@ -3,7 +3,7 @@
 import numpy as np
 
 from dualmdp.core.arrays import Bools, Floats
-from dualmdp.core.errors import InfeasibleError, show
+from dualmdp.core.errors import InfeasibleError, StateError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.space import Space
 from dualmdp.planning.constrained import ConstrainedPlan
@@ -18,6 +18,13 @@ def endless_loss(goal: Goal, space: Space, lost: Bools, who: str) -> tuple[str, 
         return ()
     value = "cost there is inf" if goal.minimize else "value there is -inf"
     return (f"From {_states(space, lost)}, {who} an endless loss, so the {value}.",)
+
+
+def no_optimum(space: Space, fault: StateError) -> str:
+    return (
+        "The values are those of the given policy. Its regret has no bound, because the model has "
+        f"no best policy: {fault.labelled(space.states)}."
+    )
 
 
 def of_plan(goal: Goal, space: Space, plan: ConstrainedPlan, own: Optimum) -> tuple[str, ...]:

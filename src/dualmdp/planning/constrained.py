@@ -99,7 +99,7 @@ class ConstrainedPlanner:
             columns.totals_of(weight)[1:],
             mix.prices,
             mix.priced.plus(columns.terminal_values),
-            columns.ceiling(limits),
+            columns.ceiling(mix),
             allowed,
             rare=found.rare,
             short=mix.feasible and found.value < mix.totals[0] - _FOR_THE_POLICY * allowed,

@@ -117,7 +117,7 @@ class Columns:
             weights = np.append(float(feasible), -prices)
             priced = self._price(weights)
             if priced and feasible:
-                self._bounds.append((self._most(priced, shares), prices))
+                self._keep_bound(priced, prices)
             added = len(self.columns) - len(shares)
             shares = np.pad(shares, (0, added))
             totals = shares @ master.totals
@@ -126,9 +126,9 @@ class Columns:
                 scale = master.scale(limits, shares)
                 return Mix(limits, feasible, shares, totals, scale, prices, priced)
 
-    def ceiling(self, limits: Floats) -> float:
+    def ceiling(self, mix: Mix) -> float:
         """No policy within the limits has a higher value: for any prices, this is weak duality."""
-        bounds = (most + float(prices @ limits) for most, prices in self._bounds)
+        bounds = (most + float(prices @ mix.limits) for most, prices in self._bounds)
         return min(bounds, default=np.inf)
 
     def best_policy(self, mix: Mix, loss: float) -> Found:
@@ -181,10 +181,10 @@ class Columns:
             self._add(best.choice, by_group(np.add, self._occupancy(weight), self.first_pair))
         return best
 
-    def _most(self, priced: Optimum, shares: Floats) -> float:
-        """A bound on the value of the priced model, from the start."""
+    def _keep_bound(self, priced: Optimum, prices: Floats) -> None:
+        """Note a bound on the value of the priced model, from the start."""
         value = priced.plus(self.terminal_values).value
-        return expected(self.start, value) + priced.error_from(self.start)
+        self._bounds.append((expected(self.start, value) + priced.error_from(self.start), prices))
 
     def _optimise(self, weights: Floats) -> Optimum:
         mdp = replace(self.mdp, reward=weights @ self.numbers)

@@ -27,8 +27,14 @@ from dualmdp.planning.values import Optimum
 _TIE = 1e-12
 """Policy iteration ignores a gain below this share of its terms, which may be rounding."""
 
-_ROUNDING = 2.0**-50
-"""The rounding of a pair's advantage, as a share of its terms."""
+_BONUSES = 0.0, 10 * ACCURACY, 1e-5
+"""Shares of a pair's size by which cycles are made to lose, in the order in which they are tried.
+
+The second is well above what column generation neglects, and well within the default tolerance.
+"""
+
+_TIGHT = 25 * ACCURACY
+"""A ceiling that is within this share of a mix's size takes a quarter of the default tolerance."""
 
 
 class TotalColumns(EndlessColumns):
@@ -44,7 +50,8 @@ class TotalColumns(EndlessColumns):
         self._lost = ~self._ending.arrives
         self._usable = ~self._lost[self.pair_state] & (mdp.transitions @ (1.0 * self._lost) == 0)
         self._reachable = self._reached_by(1.0 * self._usable)
-        self._choice, self._residual = self._ending.choice, 0.0
+        self._met = self._usable & self._reachable[self.pair_state]
+        self._choice = self._ending.choice
 
     @property
     def least(self) -> Floats:
@@ -53,6 +60,24 @@ class TotalColumns(EndlessColumns):
     def generate(self, limits: Floats) -> Mix:
         mix = super().generate(limits)
         return replace(mix, feasible=False) if self.start[self._lost].any() else mix
+
+    def ceiling(self, mix: Mix) -> float:
+        """At the best prices a cycle may break even, and the priced model then has no bound.
+
+        So the prices are taken from a model in which each pair pays a small bonus. No cycle gains
+        there, which means that each one loses here. Weak duality holds for any prices.
+        """
+        enough = mix.totals[0] + _TIGHT * mix.size
+        size = mix.size / len(mix.scale) / mix.scale @ np.abs(self.numbers)
+        for share in _BONUSES:
+            if not mix.feasible or super().ceiling(mix) <= enough:
+                break
+            with suppress(StateError):
+                prices = self._prices_with(share * size, mix.limits) if share else mix.prices
+                reward = np.append(1.0, -prices) @ self.numbers
+                met = only(replace(self.mdp, reward=reward), self._met)
+                self._keep_bound(self.criterion.optimise(met, 0.0), prices)
+        return super().ceiling(mix)
 
     def totals_of(self, weight: Floats) -> Floats:
         """A policy that rests has endless visits to pairs whose numbers are 0."""
@@ -78,7 +103,7 @@ class TotalColumns(EndlessColumns):
     def _price(self, weights: Floats) -> Optimum | None:
         """The criterion's solver serves unless cycles defeat it, or it rests where it may not."""
         reward = weights @ self.numbers
-        best, self._residual = None, 0.0
+        best = None
         with suppress(StateError):
             best = self.criterion.optimise(
                 only(replace(self.mdp, reward=reward), self._usable), 0.0
@@ -101,15 +126,15 @@ class TotalColumns(EndlessColumns):
         value = np.where(self._lost, -np.inf, best.value)
         return Optimum(value, choice, self.mdp.pairs, best.errors, best.allowed)
 
-    def _most(self, priced: Optimum, shares: Floats) -> float:
-        """The steps of the mix stand in for those of the best plan, which each add the residual."""
-        return super()._most(priced, shares) + self._residual * float(self.flow(shares).sum())
+    def _prices_with(self, bonus: Floats, limits: Floats) -> Floats:
+        paying = replace(self.mdp, reward=self.mdp.reward + bonus)
+        columns = TotalColumns(paying, self.numbers[1:], self.criterion, self.start)
+        return columns.generate(limits).prices
 
     def _iterate(self, weights: Floats) -> Optimum | None:
         """Policy iteration among policies that end, or None once it has added a cycle that gains.
 
-        A switch that closes any other cycle is taken back. What is left of the Bellman residual is
-        rounding, or an error in the prices, and counts towards the error once for each step.
+        A switch that closes any other cycle is taken back. The value comes with no bound.
         """
         mdp, state = self.mdp, self.pair_state
         reward, size = weights @ self.numbers, np.abs(weights) @ np.abs(self.numbers)
@@ -117,8 +142,8 @@ class TotalColumns(EndlessColumns):
         while True:
             tried.add(hash(self._choice.tobytes()))
             policy = deterministic(self._choice, mdp.pairs)
-            right = policy @ np.column_stack([reward, size, np.ones(mdp.pairs)])
-            value, scale, steps = self.criterion.chain(mdp, policy).solve(right, accuracy=1e-14).T
+            right = policy @ np.column_stack([reward, size])
+            value, scale = self.criterion.chain(mdp, policy).solve(right, accuracy=1e-14).T
             gain = np.where(self._usable, reward + mdp.transitions @ value - value[state], -np.inf)
             terms = size + mdp.transitions @ scale + scale[state]
             clear = np.append(gain - _TIE * terms, -np.inf)
@@ -132,9 +157,7 @@ class TotalColumns(EndlessColumns):
             if hash(choice.tobytes()) in tried:
                 break
             self._choice = choice
-        residual = (gain + _ROUNDING * terms).max(where=self._reachable[state], initial=0.0)
-        self._residual = (-value).max(where=self._reachable & can_rest, initial=residual)
-        return Optimum(value, self._choice, mdp.pairs, self._residual * steps, np.inf)
+        return Optimum(value, self._choice, mdp.pairs, np.full(mdp.states, np.inf), np.inf)
 
     def _add_policy(self) -> None:
         """The states of a free end component have one value, so if one rests they all can."""
