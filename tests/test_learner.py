@@ -203,3 +203,51 @@ def test_ctrl_c_while_a_loaded_learner_works_out_a_result_loses_nothing(tmp_path
         patch.setattr("dualmdp.choosers.base.Optimal.choose", Mock(side_effect=KeyboardInterrupt))
         loaded.result()
     assert loaded.result().history == before.history
+
+
+TIMED = {
+    "states": 2,
+    "actions": 2,
+    "average": True,
+    "minimize": True,
+    "duration": "hours",
+    "constraints": {"fuel": 1},
+    "reward_range": (0, 8),
+    "side_cost_ranges": {"fuel": (0, 3), "hours": (1, 4)},
+    "seed": 0,
+}
+
+
+def test_side_costs_count_alike_however_they_are_written_and_whenever_they_are_named():
+    def result(number):
+        learner = dm.Learner(**TIMED)
+        for _ in range(600):
+            (request,) = learner.ask()
+            cost, hours, fuel = request.rng.integers([0, 1, 0], [8, 5, 4]).tolist()
+            costs = {"km": cost * (request.id > 70), "hours": hours, "fuel": fuel * request.action}
+            named = {name: number(amount) for name, amount in costs.items() if amount}
+            learner.tell(request.id, request.action, cost, False, named)
+        return learner.result()
+
+    plain = result(int)
+    assert plain.side_costs["km"] > 0
+    assert plain.to_dict() == result(np.float32).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("costs", "message"),
+    [
+        (None, "no number for the duration"),
+        ({"fuel": 1}, "no number for the duration"),
+        ({"hours": -1}, "0 or more"),
+        ({"hours": 5}, "'hours' 5, outside its range"),
+        ({"hours": 1, "fuel": 4}, "'fuel' 4, outside its range"),
+        ({"hours": 1, "fuel": float("nan")}, "finite number"),
+    ],
+)
+def test_a_bad_side_cost_after_good_ones_is_reported_at_once(costs, message):
+    learner = dm.Learner(**TIMED)
+    for _ in range(2):
+        learner.observe(0, 0, 1, 1.0, False, {"hours": 2, "fuel": 1})
+    with pytest.raises(dm.InputError, match=message):
+        learner.observe(0, 0, 1, 1.0, False, costs)

@@ -9,7 +9,9 @@ import numpy as np
 
 from dualmdp.choosers.base import Optimal
 from dualmdp.core.checks import LARGEST_REWARD
+from dualmdp.core.durations import counted_costs
 from dualmdp.core.errors import InputError, UnsoundError, show
+from dualmdp.core.goal import Goal
 from dualmdp.core.labels import describe_pair, is_label
 from dualmdp.core.mdp import END
 from dualmdp.core.policies import GivenPolicy
@@ -30,6 +32,9 @@ _MOST_HELD = 4096
 
 _Outcome = tuple[Any, Any, Any, Any]
 """The next state, the reward, whether the run is done, and the side costs or None."""
+
+_Row = list[float]
+"""An outcome as it was read: the next state's number, and then `Transitions.payoffs`."""
 
 
 class Online:
@@ -53,10 +58,12 @@ class Online:
         self.run = Run(options, source.space, method)
         self.pending: dict[int, tuple[int, int]] = {}
         self._restored = False
-        self._held: list[tuple[int, int, int, float]] = []
+        self._held: list[tuple[float, ...]] = []
+        self._side_names = source.limited
+        self._side_costs_met: set[str] = set()
         self._pairs: dict[tuple[Hashable, Hashable], int] = {}
         self._goal, self._state_index = options.goal, source.space.state_index
-        self._low, self._high = options.goal.reward_range or (-np.inf, np.inf)
+        self._ranges = _declared_ranges(options.goal)
 
     def ask(self, count: int) -> list[int]:
         """The ids of up to `count` new requests."""
@@ -162,42 +169,74 @@ class Online:
 
     def _take(self, pair: int, draw: int, outcome: _Outcome, id: int | None = None) -> None:
         """Take in an outcome, which answers the request `id`. A malformed one changes nothing."""
-        next_state, reward, done, side_costs = outcome
-        goal, index, block = self._goal, None, None
-        # The source reads any outcome, but slowly, so the usual one is read here.
-        usual = done is False and side_costs is None and isinstance(reward, (float, int))
-        if usual and not self._source.limited and abs(reward) < LARGEST_REWARD:
-            try:
-                index = self._state_index.get(next_state)
-            except TypeError:  # It cannot be a state, which the source will say.
-                index = None
-            reward = -float(reward) if goal.minimize else float(reward)
-        if index is None:
-            block = self._read(pair, draw, outcome)
-            index, reward = block.next_state.item(), block.payoffs.item(0)
+        row = self._read_usual(outcome) or self._read(pair, draw, outcome)
         if id is not None:
             del self.pending[id]
-        if block is not None and block.side_names:
-            self._tell_held()
-            self.run.tell(replace(block, draw=np.array([draw])))
-            return
-        self._held.append((pair, draw, index, reward))
-        # The run checks promises when it is told, and the user should hear of a broken one now.
-        suspect = not self._low <= reward <= self._high or (index == END and not goal.can_end)
-        if suspect or len(self._held) >= _MOST_HELD:
-            self._tell_held()
+        self._held.append((pair, draw, *row))
+        if len(self._held) >= _MOST_HELD or self._breaks_a_promise(row):
+            self._tell_held()  # The run checks promises when it is told.
 
-    def _read(self, pair: int, draw: int, outcome: _Outcome) -> Transitions:
+    def _read_usual(self, outcome: _Outcome) -> _Row | None:
+        """A quick `_read` of plain numbers and of a state and names that were met before."""
+        next_state, reward, done, costs = outcome
+        if done is not False or not _is_amount(reward):
+            return None
+        try:
+            row = [self._state_index[next_state], -reward if self._goal.minimize else reward]
+        except (KeyError, TypeError):
+            return None
+        if costs is None:
+            costs = {}
+        if type(costs) is not dict or (costs and not self._side_costs_met.issuperset(costs)):
+            return None
+        duration = self._goal.duration
+        for name in self._side_names:
+            cost = costs.get(name, None if name == duration else 0.0)
+            if not _is_amount(cost) or (name == duration and cost < 0):
+                return None
+            row.append(-cost)
+        return row
+
+    def _read(self, pair: int, draw: int, outcome: _Outcome) -> _Row:
         request = Requests(np.array([pair]), np.array([draw]))
         answer = outcome[:3] if outcome[3] is None else outcome
         reading = self._source.read(request, answers_of(answer))
         if reading.failure is not None:
             raise InputError(str(reading.failure).replace("step returned", "the outcome has"))
         self._source.check_side_costs_seen(finished=False)
-        return reading.transitions
+        block = reading.transitions
+        self._side_costs_met |= self._source.names_seen.intersection(block.side_names)
+        if new := [name for name in block.side_names if name not in self._side_names]:
+            self._tell_held()
+            self._side_names = (*self._side_names, *new)
+        reward, *others = block.payoffs[:, 0].tolist()
+        by_name = dict(zip(block.side_names, others, strict=True))
+        return [block.next_state.item(), reward, *(by_name.get(x, 0.0) for x in self._side_names)]
+
+    def _breaks_a_promise(self, row: _Row) -> bool:
+        for place, low, high in self._ranges:
+            if not low <= row[place] <= high:
+                return True
+        return row[0] == END and not self._goal.can_end
 
     def _tell_held(self) -> None:
         if self._held:
-            pair, draw, next_state, reward = map(np.array, zip(*self._held, strict=True))
+            columns = list(zip(*self._held, strict=True))
+            pair, draw, next_state = map(np.array, columns[:3])
             self._held = []
-            self.run.tell(Transitions(pair, next_state, reward[None], draw=draw))
+            payoffs = np.array(columns[3:], float)
+            self.run.tell(Transitions(pair, next_state, payoffs, self._side_names, draw=draw))
+
+
+def _is_amount(value: Any) -> bool:
+    return isinstance(value, (float, int)) and abs(value) < LARGEST_REWARD
+
+
+def _declared_ranges(goal: Goal) -> list[tuple[int, float, float]]:
+    """The place of a payoff in a `_Row`, and the least and the most that it may be."""
+    ranges = [(1, *goal.reward_range)] if goal.reward_range else []
+    ranges += [(2 + i, -limit.high, -limit.low) for i, limit in enumerate(goal.limits)]
+    if goal.duration and goal.duration_range:
+        shortest, longest = goal.duration_range
+        ranges.append((2 + counted_costs(goal).index(goal.duration), -longest, -shortest))
+    return ranges

@@ -21,8 +21,8 @@ def check_promises(block: Transitions, options: Options, space: Space) -> None:
     def broken(position: int, what: str) -> UnsoundError:
         return UnsoundError(f"for {space.describe(block.pair[position])}, {what}")
 
-    for number, (limit, own) in enumerate(zip(goal.limits, goal.by_payoff()[1:], strict=True), 1):
-        if stray := _stray(block, number, own):
+    for number, limit in enumerate(goal.limits, 1):
+        if stray := _stray(block, number, goal.by_payoff()[number]):
             raise broken(
                 stray[0],
                 f"{origin} {limit.name!r} {-stray[1]:.12g}, outside its range ({limit.low:g}, "
