@@ -9,7 +9,7 @@ from dualmdp.core.arrays import Floats
 from dualmdp.core.mdp import MDP
 from dualmdp.planning import acyclic
 from dualmdp.planning.chain import UNDERFLOW, Chain
-from dualmdp.planning.greedy import PASSES, Greedy
+from dualmdp.planning.greedy import FIRST_PASSES, PASSES, Greedy
 from dualmdp.planning.refinement import refine
 from dualmdp.planning.values import Optimum
 
@@ -36,7 +36,6 @@ _PATIENCE = 8  # Rounds in which neither the policy changes nor the span halves,
 _TIE_ROUNDS = 20  # So many rounds that change the policy only by rounding count as one of those.
 _SIMILAR = 0.1  # Values within this ratio need no pass to find the least scale.
 _OF_LAST, _OF_SPAN = 0.8, 0.05  # An evaluation leaves these parts of the last residual and span.
-_FIRST_PASSES = 24  # Of Gauss-Seidel, before the first evaluation of a chain that mixes slowly.
 _MANY_CHANGES = 0.003  # The fraction of states that must change for more passes to follow.
 
 
@@ -137,7 +136,7 @@ def _iterate(
             greedy.move(step)
         elif cold and greedy.can_relax:
             # In a maze, policy iteration carries a goal's value only a few cells in each round.
-            greedy.relax(_FIRST_PASSES, afresh=True)
+            greedy.relax(FIRST_PASSES, afresh=True)
             cold = False
             allowed = least_span = math.inf
         else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints, Sparse, by_group
+from dualmdp.core.errors import StateError
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.bound import errors_of
 from dualmdp.planning.average.chain import AverageChain
@@ -21,6 +22,7 @@ from dualmdp.planning.average.multichain import best_policy
 from dualmdp.planning.components import Graph
 from dualmdp.planning.criterion import Criterion
 from dualmdp.planning.optimum import RELATIVE_TOLERANCE
+from dualmdp.planning.renumbered import neighbours_together
 from dualmdp.planning.values import Optimum, Values
 
 _LEAST_SCALE = 1e-15
@@ -49,10 +51,18 @@ class Average(Criterion):
         time, or rounding is too coarse for it, its policy starts multichain policy iteration.
         """
         mdp = replace(mdp, ends=False) if mdp.ends else mdp
-        best = _attempt(mdp, tolerance, guess, QUICK)
-        if (best.errors <= np.fmax(best.allowed, RELATIVE_TOLERANCE * np.abs(best.value))).all():
-            return best
-        return min(best, _attempt(mdp, tolerance, None, PATIENT), key=lambda found: found.error)
+        if (better := neighbours_together(mdp)) is None:
+            return _optimise(mdp, tolerance, guess)
+        mdp, states, pairs = better
+        try:
+            best = _optimise(mdp, tolerance, None if guess is None else guess[states])
+        except StateError as fault:
+            fault.state = int(states[fault.state])
+            raise
+        back = np.argsort(states)
+        allowed = np.broadcast_to(best.allowed, mdp.states)[back]
+        gain, bias, errors = best.value[back], best.relative[back], best.errors[back]
+        return Optimum(gain, pairs[best.choice[back]], mdp.pairs, errors, allowed, bias=bias)
 
     def chain(self, mdp: MDP, policy: Sparse) -> AverageChain:
         duration = None if mdp.duration is None else policy @ mdp.duration
@@ -74,6 +84,13 @@ class Average(Criterion):
         noise += 2.0**-50 * size[mdp.pair_state]
         finite = 0.0 - self.advantage(mdp, values)
         return np.where(np.abs(change) > noise, np.copysign(np.inf, -change), finite)
+
+
+def _optimise(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Optimum:
+    best = _attempt(mdp, tolerance, guess, QUICK)
+    if (best.errors <= np.fmax(best.allowed, RELATIVE_TOLERANCE * np.abs(best.value))).all():
+        return best
+    return min(best, _attempt(mdp, tolerance, None, PATIENT), key=lambda found: found.error)
 
 
 def _attempt(mdp: MDP, tolerance: float | None, guess: Floats | None, effort: Effort) -> Optimum:

@@ -20,7 +20,7 @@ from dualmdp.core.arrays import Floats, Ints, sparse
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.bellman import ChainRows, follow
 from dualmdp.planning.chain import TINY, UNDERFLOW, Chain
-from dualmdp.planning.greedy import Greedy
+from dualmdp.planning.greedy import FIRST_PASSES, Greedy
 from dualmdp.planning.optimum import RELATIVE_TOLERANCE, optimise, typical_size
 
 _RESOLUTION = 1e-4
@@ -130,10 +130,12 @@ def _far_sighted(mdp: MDP) -> Ints:
     """A policy that is good at a discount near 1.
 
     In a maze, policy iteration carries news of a reward only one state further in each round. The
-    discounted solver's Gauss-Seidel passes carry it all the way.
+    first guess comes from Gauss-Seidel passes, which carry it all the way.
     """
     tolerance = _RESOLUTION * typical_reward(mdp) / (1 - _FAR_SIGHTED)
-    return optimise(mdp, _FAR_SIGHTED, tolerance).choice
+    greedy = Greedy(mdp, _FAR_SIGHTED)
+    greedy.relax(FIRST_PASSES, afresh=True)
+    return optimise(mdp, _FAR_SIGHTED, tolerance, greedy.value).choice
 
 
 def _long_run_mean(chain: Chain, rows: ChainRows, bias: Floats, allowed: float) -> float | None:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats, Ints, by_group, first_largest
+from dualmdp.core.arrays import Floats, Ints, by_group, first_largest, unpack
 from dualmdp.core.errors import StateError
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.chain import AverageChain, classes_of
 from dualmdp.planning.average.evaluation import Evaluation, drift, durations, unit_roundoff
 from dualmdp.planning.components import Components, Graph
+from dualmdp.runtime.jit import Unpacked, kernel
 
 _GAIN_NOISE = 1e-14
 """Gains that differ by less than this fraction of their scales count as equal."""
@@ -23,6 +24,9 @@ _SPARE_ROUNDS = 200
 
 _PATIENCE = 4
 """The most rounds in which every improvement is negligible."""
+
+_PASSES = 4
+"""Gauss-Seidel passes in a round. Without them, news of a reward travels one state in each."""
 
 
 def best_policy(graph: Graph, components: Components, choice: Ints) -> Evaluation:
@@ -78,7 +82,32 @@ def _higher_bias(own: Evaluation) -> tuple[Ints, bool]:
         margin[change < -noise] = -np.inf
     choice = _switched(own, margin)
     terms = own.rounding / unit_roundoff(own.mdp)
-    return choice, not (margin > _NEGLIGIBLE * terms)[choice].any()
+    if not (margin > _NEGLIGIBLE * terms)[choice].any():
+        return choice, True
+    margin[own.choice] = 0.0
+    choice, rise = own.choice.copy(), np.zeros(len(choice))
+    _spread(own.mdp.first_pair, unpack(own.mdp.transitions), margin, rise, choice)
+    return choice, False
+
+
+@kernel
+def _spread(first_pair: Ints, matrix: Unpacked, margin: Floats, rise: Floats, choice: Ints) -> None:
+    """Gauss-Seidel passes, to and fro, on the model that pays the margins.
+
+    The `rise` in bias never falls, so ``rise ≤ margin + P·rise`` holds for the new `choice`. It is
+    therefore an improvement, as a single step of policy iteration is.
+    """
+    starts, columns, entries = matrix
+    for number in range(_PASSES):
+        for i in range(len(rise)):
+            state = len(rise) - 1 - i if number % 2 else i
+            for pair in range(first_pair[state], first_pair[state + 1]):
+                onward = 0.0
+                for place in range(starts[pair], starts[pair + 1]):
+                    onward += entries[place] * rise[columns[place]]
+                worth = margin[pair] + (1 - _NEGLIGIBLE) * onward
+                if worth > rise[state]:
+                    rise[state], choice[state] = worth, pair
 
 
 def _gain_changes(own: Evaluation) -> tuple[Floats, Floats]:
