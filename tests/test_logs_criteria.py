@@ -37,7 +37,7 @@ def test_rare_deaths_among_equal_actions_are_no_gain():
     assert claims <= 1
 
 
-@pytest.mark.parametrize("criterion", [{"average": True}, {"horizon": 10}])
+@pytest.mark.parametrize("criterion", [{"average": True}, {"horizon": 10}, {"discount": 0.9}])
 def test_to_avoid_where_episodes_were_cut_is_no_gain(criterion):
     """All actions pay alike, but one leads to states that are seen only once."""
     rng, claims = np.random.default_rng(0), 0
@@ -170,3 +170,41 @@ def test_outside_logs_without_a_discount(cases):
     games = dm.read_log(cases / "logs/tictactoe.csv.gz", dead_ends="terminal")
     result = dm.learn(games, discount=1, start="." * 9)
     assert 0.9 < result.start_value < 1 and abs(result.coverage.logged_value) < 0.1
+
+
+@pytest.mark.parametrize("criterion", [{"discount": 1}, {"horizon": 10}, {"discount": 0.9}])
+@pytest.mark.parametrize(("rows", "sure"), [(40, False), (1000, True)])
+def test_a_gain_must_outweigh_one_fall_into_a_pit_that_was_declared(criterion, rows, sure):
+    steps = [("road", "slow", -1.0, "home"), ("road", "fast", -0.5, "home")] * rows
+    log = dm.read_log(pd.DataFrame(steps, columns=COLUMNS), terminal={"home": 0, "pit": -200})
+    result = dm.learn(log, reward_range=(-1, 0), start="road", **criterion)
+    assert (result.coverage.gain > 0) == sure
+
+
+@pytest.mark.parametrize(
+    "criterion", [{"average": True}, {"discount": 0.99}, {"discount": 0.99, "horizon": 200}]
+)
+@pytest.mark.parametrize(("longest", "sure"), [(100, False), (2, True)])
+def test_a_gain_must_outweigh_one_step_of_the_longest_duration(criterion, longest, sure):
+    steps = [("free", "usual", 1.0, "free", 1.0), ("free", "quick", 1.0, "free", 0.6)] * 40
+    log = dm.read_log(pd.DataFrame(steps, columns=[*COLUMNS, "hours"]), duration="hours")
+    ranges = {"reward_range": (0, 1), "side_cost_ranges": {"hours": (0.5, longest)}}
+    assert (dm.learn(log, **ranges, **criterion).coverage.gain > 0) == sure
+
+
+def test_an_endless_loss_that_is_avoided_is_said_in_words(tmp_path):
+    steps = [("a", "go", -1.0, "end"), ("a", "slip", -1.0, "pit"), *[("pit", "x", -1.0, "pit")] * 9]
+    log = dm.read_log(pd.DataFrame(steps * 50, columns=COLUMNS), terminal=["end"])
+    result = dm.learn(log, discount=1, start="a")
+    result.report(tmp_path / "page.html")
+    for text in (result.summary(), (tmp_path / "page.html").read_text()):
+        assert "risks a loss that never ends, and this policy does not" in text
+
+
+def test_a_shortest_duration_bounds_what_an_unknown_state_can_do():
+    rows = [*CYCLE * 5000, ("a", "y", 2.0, "z")]
+    log = dm.read_log(pd.DataFrame(rows, columns=COLUMNS).assign(hours=1), duration="hours")
+    options = {"discount": 0.9, "start": "a", "reward_range": (0, 2)}
+    result = dm.learn(log, side_cost_ranges={"hours": (1, 2)}, **options)
+    low, high = result.certificate.value_interval
+    assert low <= 2 / (1 - 0.81) <= high < low + 1

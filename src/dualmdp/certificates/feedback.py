@@ -51,7 +51,8 @@ def feedback_of(
 ) -> Feedback | None:
     """None if too much comes back. `margins` are the sampling errors times the `quantile`."""
     model, average = estimate.model, estimate.values.bias is not None
-    if model.criterion.discount < 1 or model.mdp.stages:
+    discount = model.criterion.discount * model.ranges.weight[1]  # That of the shortest step.
+    if discount < 1 or model.mdp.stages:
         return Feedback()
     # One missed outcome changes everything for a run that stays among some states for ever.
     classes = closed_classes(estimate.policy @ model.mdp.transitions).number

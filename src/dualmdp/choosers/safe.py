@@ -3,7 +3,7 @@
 As in safe policy improvement with baseline bootstrapping (Laroche, Trichelair and Tachet des
 Combes 2019), seldom logged actions gain no probability. Here each change must also exceed its
 standard error by a factor, the *caution*, which is chosen so that the total gain is surely real.
-The gain must also outweigh one loss, as large as the declared range allows, that the rows missed.
+The gain must also outweigh one loss, as large as the declared ranges allow, that the rows missed.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from dualmdp.certificates.bound import Certify
 from dualmdp.choosers.advantages import Advantages
 from dualmdp.choosers.base import Choice
 from dualmdp.choosers.luck import NoiseSplit, RowSplit, Shift, Split
+from dualmdp.choosers.missed_row import missed_loss
 from dualmdp.core.arrays import Bools, Floats, by_group, first_largest, totals
 from dualmdp.core.mdp import randomised
 from dualmdp.core.transitions import Transitions
@@ -106,10 +107,9 @@ class _Improver:
             bias = np.clip(bias, 0.0, np.maximum(new.value - logged, 0))
             visits = self._visits(new)
             added = visits * np.maximum(weight - self._behaviour, 0.0)
-            margin = self._missed_loss(added)
+            margin = missed_loss(new, added)
             gain = self._model.start @ (new.value - bias - logged)
-            doubt = 0.0 if self._discounted else self._doubt(new)
-            if added.any() and gain > max(margin * added.sum(), doubt):
+            if added.any() and gain > max(margin * added.sum(), self._doubt(new)):
                 return new, bias
         return None
 
@@ -168,30 +168,20 @@ class _Improver:
             doubted |= by_class(weight * mdp.duration) == 0
         return np.asarray(closed & doubted)
 
-    def _missed_loss(self, added: Floats) -> float:
-        """How far the mean reward of favoured pairs would fall with one more row at the lowest.
-
-        `added` is the occupancy that the policy gives each pair where the behaviour would not. The
-        rows of those pairs are pooled: n rows often miss an event whose
-        probability is 1 / (n + 1).
-        """
-        if self._model.goal.reward_range is None or not added.any():
-            return 0.0
-        model, added = self._model, self._model.pooled(added)
-        loss = np.average(np.maximum(model.payoff.mean - model.ranges.low, 0.0), weights=added)
-        return float(loss / (model.successors.sizes[added > 0].sum() + 1))
-
     def _doubt(self, new: PolicyEstimate) -> float:
         """How much of a gain may be unreal, by chance or by the caution towards unknown states.
 
         The caution was judged on the behaviour's visits. Without a discount, the new policy may
-        instead spend nearly all its time where the rows are few.
+        instead spend nearly all its time where the rows are few. With one, that judgement stands
+        unless some of the gain that it saw came from avoiding unknown states.
         """
         logged = self.logged
         after, before = (self._visits(each) * each.weight for each in (new, logged))
+        avoided = max(float((before - after) @ penalties_by_chance(logged)), 0.0)
+        if self._discounted and not avoided:
+            return 0.0
         errors = after * self.advantages(new.values)[1] - before * self.advantages(logged.values)[1]
-        avoided = (before - after) @ penalties_by_chance(logged)
-        return _SURE * self._combined(errors) + max(float(avoided), 0.0)
+        return _SURE * self._combined(errors) + avoided
 
     def _combined(self, errors: Floats) -> float:
         """The standard error of a sum. A pair's errors at all stages come from the same rows."""

@@ -53,7 +53,7 @@ class Logged:
     notes : tuple of str
         What was left out in reading, and why.
     worths : dict
-        What terminal states are worth, if not 0, with the user's sign.
+        What terminal states are worth, if not 0, with the user's sign. Some may never be reached.
     side : dict
         The tallies of the side costs, by name, as costs.
     faulty : dict

@@ -54,6 +54,8 @@ class Counted:
         The row is flagged as an end and as cut off, and other rows end in its next state.
     durations : (rows,) array or None
         NaN where a row has no valid one.
+    unreached : dict
+        The worths that `terminal` gives to states which the log lacks.
     """
 
     rows: Labelled
@@ -67,6 +69,7 @@ class Counted:
     arrived: Bools
     notes: tuple[str, ...]
     durations: Floats | None
+    unreached: dict[Hashable, float]
 
     def by_pair(self, rows: Bools) -> Tally:
         """For each row, the tally of those of `rows` that have its state and action."""
@@ -162,7 +165,7 @@ def read(
         tally,
         minimize=table.layout.number == "cost",
         notes=tuple(notes),
-        worths=worths,
+        worths=worths | counted.unreached,
         side=dict(zip(side, merged, strict=True)),
         faulty=faulty,
         duration=duration,
@@ -235,7 +238,11 @@ def _count(
         notes += (f"The log never reaches {show(absent)}, to which terminal gives a worth.",)
     arrived = _arrived(labels[-len(roles["state"]) :], flagged & ~done, done)
     tally = replace(tally, count=count)
-    return Counted(rows, tally, side, used, closing, cut, gap, past_end, arrived, notes, durations)
+    worths = terminal_worths(terminal)
+    unreached = {state: worths[state] for state in absent}
+    return Counted(
+        rows, tally, side, used, closing, cut, gap, past_end, arrived, notes, durations, unreached
+    )
 
 
 def _labelled(

@@ -159,7 +159,10 @@ def _what_to_do(result: ResultData, rows: list[StateRow], header: dict[str, str]
 
 def _start_value(result: ResultData) -> list[str]:
     lines, verb = list(explanations.worth(result)), "cost" if result.minimize else "earn"
-    if (coverage := result.coverage) and not math.isnan(result.start_value):
+    coverage = result.coverage
+    if coverage and coverage.gain == math.inf:
+        lines.append(summary.AVOIDS_ENDLESS_LOSS)
+    elif coverage and not math.isnan(result.start_value):
         change = (
             f"{amount(result, abs(coverage.gain))} {'better' if coverage.gain > 0 else 'worse'}"
         )

@@ -15,6 +15,8 @@ from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.sweep_data import SweepData, lacks_prices
 from dualmdp.core.views import NO_PRICE, Policy, mix_text
 
+AVOIDS_ENDLESS_LOSS = "The logged behaviour risks a loss that never ends, and this policy does not."
+
 _LISTED_STATES = 8  # As many as keep a sentence to a line or two.
 _LISTED_PAIRS = 5
 _LISTED_STRETCHES = 3  # Of stages with one action, in a line of the table.
@@ -259,10 +261,13 @@ def _coverage_lines(result: ResultData) -> Iterator[str]:
         return
     name, better, worse = ("cost", "less", "more") if result.minimize else ("value", "more", "less")
     change = f"about {abs(coverage.gain):.3g} {better if coverage.gain > 0 else worse}"
-    yield (
-        f"The logged behaviour's {name} is about {result.units.amount(coverage.logged_value)}, "
-        f"and this policy's {change if coverage.gain else 'the same'}."
-    )
+    if coverage.gain == math.inf:
+        yield AVOIDS_ENDLESS_LOSS
+    else:
+        yield (
+            f"The logged behaviour's {name} is about {result.units.amount(coverage.logged_value)}, "
+            f"and this policy's {change if coverage.gain else 'the same'}."
+        )
     yield (
         f"The log's {coverage.rows:,} rows cover {coverage.pairs_seen:,} pairs in "
         f"{coverage.states_seen:,} states, {coverage.pairs_thin:,} of them thinly."
