@@ -138,3 +138,16 @@ def test_a_models_simulator_keeps_each_outcome():
     assert simulator.reward_range == (1, 7)
     learned = dm.learn(simulator, discount=0.9, seed=0).value["a"]
     assert learned == pytest.approx(3.8 / (1 - 0.9 * 0.7), rel=1e-3)
+
+
+def test_outcomes_that_would_not_fit_are_refused_before_they_are_listed(monkeypatch):
+    monkeypatch.setattr("dualmdp.io.outcomes.spare_bytes", lambda: 10**9)
+    asked = []
+
+    def outcomes(state, action):
+        asked.append(state)
+        return [(0.01, 0, 1.0)] * 100
+
+    with pytest.raises(dm.InputError, match=r"200,000 pairs have about 2e\+07 outcomes"):
+        dm.Model.from_outcomes(outcomes, states=range(100_000), actions=[0, 1])
+    assert len(asked) < 1000

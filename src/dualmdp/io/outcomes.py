@@ -1,7 +1,9 @@
 """Models given as a function that lists what can follow a state and an action."""
 
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,13 @@ from dualmdp.core.known_model import TransitionRows
 from dualmdp.core.labels import describe_pair, is_label
 from dualmdp.core.mdp import END
 from dualmdp.core.space import Space
+from dualmdp.runtime.memory import spare_bytes
+
+_BYTES_PER_OUTCOME = 100
+"""At the peak of building a model, as measured on `problems.lost_sales`."""
+
+_MANY_PAIRS, _SAMPLED_PAIRS = 100_000, 200
+"""A model with many pairs is sized from a few of them before it is built."""
 
 
 def rows_of_outcomes(
@@ -21,28 +30,30 @@ def rows_of_outcomes(
     duration: str | None = None,
 ) -> TransitionRows:
     state = owners(space.first_pair)
-    found: list[tuple[float, int, float]] = []
+    if space.pairs > _MANY_PAIRS:
+        _require_room(outcomes, space)
+    found, size = array("d"), 0  # Three numbers for each of `size` outcomes.
     side: dict[str, dict[int, float]] = defaultdict(dict)
     first = np.zeros(space.pairs + 1, np.int64)
     for pair in range(space.pairs):
         here = space.states[state[pair]], space.action_of(pair)
         try:
             for outcome in list(outcomes(*here)):
-                found.append(_outcome(space, outcome, worths))
+                found.extend(_outcome(space, outcome, worths))
                 for key, cost in outcome[4].items() if len(outcome) > 4 else ():
-                    side[key][len(found) - 1] = float(cost)
-                if duration and found[-1][0] and len(found) - 1 not in side[duration]:
+                    side[key][size] = float(cost)
+                if duration and found[-3] and size not in side[duration]:
                     raise InputError(
                         f"{show(outcome)}, which has no duration; each must be like "
                         f"(probability, next_state, reward, done, {{{duration!r}: 1.5}})"
                     )
+                size += 1
         except InputError as error:
             raise InputError(f"for {describe_pair(*here)}, outcomes gave {error}") from None
         except Exception as error:
             raise InputError(f"outcomes raised {error!r} for {describe_pair(*here)}") from error
-        first[pair + 1] = len(found)
-    probability, next_state, number = np.array(found, float).reshape(-1, 3).T
-    size = len(found)
+        first[pair + 1] = size
+    probability, next_state, number = np.frombuffer(found).reshape(-1, 3).T
     return TransitionRows(
         space.states,
         space.actions,
@@ -59,6 +70,22 @@ def rows_of_outcomes(
         },
         worths=worths,
     )
+
+
+def _require_room(outcomes: Callable[[Any, Any], Any], space: Space) -> None:
+    pairs = np.random.default_rng(0).integers(space.pairs, size=_SAMPLED_PAIRS)
+    count = 0
+    for pair, state in zip(pairs.tolist(), space.states_at(space.state_of(pairs)), strict=True):
+        with suppress(Exception):  # The full pass names the first pair that fails.
+            count += len(list(outcomes(state, space.action_of(pair))))
+    expected = count * space.pairs / _SAMPLED_PAIRS
+    needed, spare = expected * _BYTES_PER_OUTCOME, spare_bytes()
+    if needed > spare:
+        raise InputError(
+            f"the model's {space.pairs:,} pairs have about {expected:.2g} outcomes, which need "
+            f"{needed / 1e9:,.1f} GB, and {spare / 1e9:,.1f} GB of memory is free; use fewer "
+            "states or actions, or learn from a simulator"
+        )
 
 
 def _outcome(space: Space, outcome: Any, worths: dict[Hashable, float]) -> tuple[float, int, float]:
