@@ -358,6 +358,12 @@ def test_final_worths_are_typed_or_read(run, tmp_path, final):
     assert found == dm.solve(dm.problems.forest().model, horizon=2, final={1: 4, 2: -8.5}).to_dict()
 
 
+def test_final_may_name_a_state_that_a_log_never_shows(run, tmp_path):
+    (tmp_path / "log.csv").write_text("state,action,reward,next_state\n" + "1,go,2,1\n" * 9)
+    code, out, _ = run("learn --log log.csv --horizon 2 --final 1=4 --final 2=8")
+    assert code == 0 and "8 over 2 periods" in out and "final names 2, which the log never" in out
+
+
 def test_options_replace_a_ready_problems_criterion(run, tmp_path):
     airline = dm.problems.airline()
     own = dm.solve(airline.model, **airline.criterion | {"horizon": 60})
@@ -373,7 +379,7 @@ def test_options_replace_a_ready_problems_criterion(run, tmp_path):
     ("line", "message"),
     [
         ("solve forest --average --horizon 3", "--average is the long-run reward"),
-        ("solve forest --horizon 3 --final 7=1", "--final names '7', which is not one of"),
+        ("solve forest --horizon 3 --final 7=1", "final names 7, which is not one of"),
         ("solve forest --horizon 3 --final 1=1 --final 1=2", "gives state 1 twice"),
         ("solve forest --horizon 3 --final 5", "there is no file '5'"),
         ("solve forest --horizon 3 --final bad.csv", "row 3, column 'final': 'x' is not a finite"),

@@ -177,8 +177,6 @@ def _matched(worths: list[tuple[Any, Any]], states: Sequence[Any] | None) -> dic
     matched = {}
     for written, worth in worths:
         state = by_text.get(str(written), literal(written) if isinstance(written, str) else written)
-        if states is not None and str(state) not in by_text:
-            raise dm.InputError(f"--final names {written!r}, which is not one of the states")
         state = by_text.get(str(state), state)
         if state in matched:
             raise dm.InputError(f"--final gives state {state!r} twice")
