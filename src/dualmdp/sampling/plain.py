@@ -26,7 +26,7 @@ from dualmdp.sampling.rules.variables import Saved, is_immutable
 from dualmdp.sampling.source import Answers, BadAnswer, SideCosts, Source
 from dualmdp.sampling.state_rules import StateRules
 
-_UNKNOWN = -2
+UNKNOWN = -2
 """In place of the number of a state that the space lacks. It differs from `END`."""
 _NUMBERS = (Real, Decimal, np.bool_)
 _SHAPE = "it must return (next_state, reward) or (next_state, reward, done)"
@@ -73,7 +73,7 @@ class PlainSource(Source):
             self._states.mutable or self._actions.mutable,
         )
 
-    def _decode(self, returned: "_AnswerColumns", count: int) -> tuple[Ints, Floats, SideCosts]:
+    def _decode(self, returned: "AnswerColumns", count: int) -> tuple[Ints, Floats, SideCosts]:
         if returned.malformed and returned.malformed[0] < count:
             position, answer = returned.malformed
             raise BadAnswer(position, f"{show(answer)}; {_SHAPE}")
@@ -107,15 +107,15 @@ class PlainSource(Source):
     def _next_states(self, states: list[Any], done: Bools | None) -> Ints:
         known = self.space.state_index
         try:
-            numbers = np.fromiter(map(known.get, states, repeat(_UNKNOWN)), np.int64, len(states))
+            numbers = np.fromiter(map(known.get, states, repeat(UNKNOWN)), np.int64, len(states))
         except TypeError:
-            each = [known.get(s, _UNKNOWN) if is_label(s) else _UNKNOWN for s in states]
+            each = [known.get(s, UNKNOWN) if is_label(s) else UNKNOWN for s in states]
             numbers = np.array(each)
         if done is not None:
             numbers[self._ending(states, done)] = END
         if self._replaying:
             return numbers
-        for position in (numbers == _UNKNOWN).nonzero()[0].tolist():
+        for position in (numbers == UNKNOWN).nonzero()[0].tolist():
             state = states[position]
             try:
                 numbers[position] = self.locate(state)
@@ -186,7 +186,7 @@ def _call_each(
     """
     rng, array = generators.take()
     registers = memoryview(array)  # type: ignore[arg-type]
-    columns = _AnswerColumns()
+    columns = AnswerColumns()
     next_states, rewards, flags = columns.next_states, columns.rewards, columns.done
     deadline, ndarray = monotonic() + seconds, np.ndarray
     try:
@@ -220,7 +220,7 @@ def _call_each(
 
 def answers_of(answer: tuple[Any, ...]) -> Answers:
     """One answer that did not come from a step, in the form that `PlainSource` reads."""
-    columns = _AnswerColumns()
+    columns = AnswerColumns()
     next_state, reward = columns.take_apart(answer)
     columns.next_states.append(next_state)
     columns.rewards.append(reward)
@@ -228,7 +228,7 @@ def answers_of(answer: tuple[Any, ...]) -> Answers:
 
 
 @dataclass
-class _AnswerColumns:
+class AnswerColumns:
     """The items of a block's answers.
 
     `done` and `fourth` are keyed by the call's position, and lack a call that gave False or
@@ -258,6 +258,16 @@ class _AnswerColumns:
                         costs[name] = cost.copy()
             self.fourth[position] = costs
         return answer[0], answer[1]
+
+    def take(self, positions: list[int]) -> "AnswerColumns":
+        """Some of the answers, of which none is malformed."""
+        done, fourth = (
+            {new: column[old] for new, old in enumerate(positions) if old in column}
+            for column in (self.done, self.fourth)
+        )
+        next_states = [self.next_states[position] for position in positions]
+        rewards = [self.rewards[position] for position in positions]
+        return AnswerColumns(next_states, rewards, done, fourth)
 
 
 class _LabelLookup:

@@ -178,11 +178,16 @@ class Source(ABC):
                 count = bad.position
                 where = self.space.describe(requests.pair[count])
                 failure = InputError(f"for {where}, step returned {bad.problem}")
-        reward = -reward if self._minimize else reward
-        side = {name: np.zeros(count) for name in self.limited} | side
-        payoffs = _payoffs(reward, side) if side else reward[None]
-        block = Transitions(requests.pair[:count], next_state, payoffs, tuple(side))
+        block = self._transitions(requests.pair[:count], next_state, reward, side)
         return Reading(block, self._spent(requests, answers), failure)
+
+    def _transitions(
+        self, pair: Ints, next_state: Ints, reward: Floats, side: SideCosts
+    ) -> Transitions:
+        reward = -reward if self._minimize else reward
+        side = {name: np.zeros(len(pair)) for name in self.limited} | side
+        payoffs = _payoffs(reward, side) if side else reward[None]
+        return Transitions(pair, next_state, payoffs, tuple(side))
 
     def locate(self, state: Any) -> int:
         """The number of a state, which is added to the space if states are being discovered."""

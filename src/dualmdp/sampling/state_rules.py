@@ -83,6 +83,13 @@ class StateRules:
 
     def locate(self, space: Space, state: Any) -> int:
         """The number of a next state that `space` may lack so far."""
+        found = self.look_up(space, state)
+        return space.add(*found) if isinstance(found, tuple) else found
+
+    def look_up(
+        self, space: Space, state: Any, waiting: int = 0
+    ) -> int | tuple[Hashable, Sequence[Hashable]]:
+        """Its number or, if it is new, its label and actions. `waiting` others are to be added."""
         if not is_label(state):
             raise InputError(f"that cannot be a state; use {LABEL}")
         state = plain(state)
@@ -95,7 +102,7 @@ class StateRules:
                 f"that is not one of the states{near(state, space.states)}; "
                 "add it to states, or return done=True with it"
             )
-        if len(space.states) >= self._max_states:
+        if len(space.states) + waiting >= self._max_states:
             raise InputError(
                 f"max_states={self._max_states:,} states are already known. If "
                 f"there are more, raise it. {endless(state)}"
@@ -109,7 +116,7 @@ class StateRules:
                     f"terminal={whole} could be one state or several, as both were found; "
                     f"write terminal=[{whole}] or terminal={show(list(parts))}"
                 )
-        return space.add(state, self._actions_of(state))
+        return state, self._actions_of(state)
 
     def unmet_notes(self, space: Space, met: set[Hashable]) -> list[str]:
         """A note on the terminal states that are neither in `space` nor among those `met`."""

@@ -1,0 +1,402 @@
+"""The Generator that a traced call is handed.
+
+Most methods first let NumPy make the draw on another generator. That raises NumPy's own errors, and
+gives an *example* with the right type and shape, which is also the answer once tracing has ended.
+The most used methods have a short cut for plain numbers.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from dualmdp.sampling.bits import TICKET, Noise, TicketBits
+from dualmdp.sampling.laws import CallGenerator
+from dualmdp.sampling.tracing import discrete
+from dualmdp.sampling.tracing.continuous import EXPONENTIAL, FORMS, NORMAL, UNIFORM
+from dualmdp.sampling.tracing.discrete import Table, TooManyValues
+from dualmdp.sampling.tracing.numbers import array_of, stand_in
+from dualmdp.sampling.tracing.path import Path
+
+MOST_NUMBERS = 256
+"""A draw of more numbers at once is not traced. Its boxes would be too many."""
+
+_NUMBERS = frozenset({int, float, np.float64, np.int64})
+_INTEGERS = frozenset({int, np.int64})
+_LARGE = 2**62
+"""Parameters below this size are valid if they have the right sign."""
+_LARGEST_TABLED = 1e6
+"""Up to this mean or number of trials, a table is never too long."""
+
+_COUNTS: dict[str, Callable[..., Table]] = {
+    "poisson": discrete.poisson,
+    "binomial": discrete.binomial,
+    "negative_binomial": discrete.negative_binomial,
+    "hypergeometric": discrete.hypergeometric,
+    "geometric": discrete.geometric,
+    "logseries": discrete.logseries,
+    "zipf": discrete.zipf,
+}
+_PARAMETERS: dict[str, dict[str, float | None]] = {
+    "negative_binomial": {"n": None, "p": None},
+    "hypergeometric": {"ngood": None, "nbad": None, "nsample": None},
+    "geometric": {"p": None},
+    "logseries": {"p": None},
+    "zipf": {"a": None},
+    "standard_normal": {},
+    "standard_exponential": {},
+    "standard_gamma": {"shape": None},
+    "gamma": {"shape": None, "scale": 1.0},
+    "chisquare": {"df": None},
+    "beta": {"a": None, "b": None},
+    "power": {"a": None},
+    "lognormal": {"mean": 0.0, "sigma": 1.0},
+    "weibull": {"a": None},
+    "rayleigh": {"scale": 1.0},
+    "pareto": {"a": None},
+    "laplace": {"loc": 0.0, "scale": 1.0},
+    "logistic": {"loc": 0.0, "scale": 1.0},
+    "gumbel": {"loc": 0.0, "scale": 1.0},
+    "standard_cauchy": {},
+    "standard_t": {"df": None},
+    "f": {"dfnum": None, "dfden": None},
+    "triangular": {"left": None, "mode": None, "right": None},
+    "wald": {"mean": None, "scale": None},
+    "noncentral_chisquare": {"df": None, "nonc": None},
+    "noncentral_f": {"dfnum": None, "dfden": None, "nonc": None},
+}
+"""For the methods that have no short cut, NumPy's names and defaults of the law's parameters."""
+
+
+class TracingGenerator(np.random.Generator):
+    """Answers each draw from `path`. Its own bit generator is only there to show untraced use."""
+
+    __slots__ = ("_plain", "path", "registers")
+
+    def __init__(self) -> None:
+        registers = Noise(0).registers()
+        super().__init__(TicketBits(registers))
+        self._plain: Any = CallGenerator(TicketBits(registers.copy()))
+        self.registers = memoryview(registers)  # type: ignore[arg-type]
+        self.path = Path(stand_in)
+
+    def was_bypassed(self) -> bool:
+        """Whether its bit generator was drawn from since this was last asked."""
+        bypassed = bool(self.registers[TICKET])
+        self.registers[TICKET] = 0
+        return bypassed
+
+    @property
+    def bit_generator(self) -> Any:
+        self.path.escape(
+            "the bit generator of rng was used, as compiled code does",
+            "make the draws with methods of rng, and pass on the numbers",
+        )
+        return self._plain.bit_generator
+
+    def __repr__(self) -> str:
+        return repr(self._plain)
+
+    __str__ = __repr__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.path.escape("rng was copied", "draw from rng itself")
+        return CallGenerator, (self._plain.bit_generator,)
+
+    def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        path = self.path
+        if size is None and dtype is np.float64 and out is None and not path.ended:
+            return path.real(UNIFORM, 0.0, 1.0)
+        return self._each("random", self._plain.random(size, dtype, out), (), out)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        numbers = size is None and type(low) in _NUMBERS and type(high) in _NUMBERS
+        if numbers and -_LARGE < low < high < _LARGE and not self.path.ended:
+            return self.path.real(UNIFORM, float(low), float(high - low))
+        return self._each("uniform", self._plain.uniform(low, high, size), (low, high))
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        numbers = size is None and type(loc) in _NUMBERS and type(scale) in _NUMBERS
+        if numbers and abs(loc) < _LARGE and 0 < scale < _LARGE and not self.path.ended:
+            return self.path.real(NORMAL, float(loc), float(scale))
+        return self._each("normal", self._plain.normal(loc, scale, size), (loc, scale))
+
+    def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
+        numbers = size is None and type(scale) in _NUMBERS
+        if numbers and 0 < scale < _LARGE and not self.path.ended:
+            return self.path.real(EXPONENTIAL, 0.0, float(scale))
+        return self._each("exponential", self._plain.exponential(scale, size), (scale,))
+
+    def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
+        numbers = size is None and type(lam) in _NUMBERS
+        if numbers and 0 < lam < _LARGEST_TABLED and not self.path.ended:
+            return self.path.pick(discrete.poisson(float(lam)))
+        return self._each("poisson", self._plain.poisson(lam, size), (lam,))
+
+    def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
+        numbers = size is None and type(n) in _INTEGERS and type(p) in _NUMBERS
+        if numbers and 0 <= n < _LARGEST_TABLED and 0 <= p <= 1 and not self.path.ended:
+            return self.path.pick(discrete.binomial(n, float(p)))
+        return self._each("binomial", self._plain.binomial(n, p, size), (n, p))
+
+    def integers(  # type: ignore[override]
+        self,
+        low: Any,
+        high: Any = None,
+        size: Any = None,
+        dtype: Any = np.int64,
+        endpoint: Any = False,
+    ) -> Any:
+        path = self.path
+        first, end = (0, low) if high is None else (low, high)
+        numbers = size is None and type(first) in _INTEGERS and type(end) in _INTEGERS
+        usual = numbers and dtype is np.int64 and not endpoint
+        if usual and -_LARGE < first < end < _LARGE and not path.ended:
+            return _int64(first + path.pick(discrete.uniform(int(end - first))))
+        example = self._plain.integers(low, high, size, dtype, endpoint)
+
+        def draw(first: Any, end: Any) -> int:
+            return int(first) + path.pick(discrete.uniform(int(end) - int(first) + bool(endpoint)))
+
+        return self._like(example, lambda: [draw(*ends) for ends in _cells(example, (first, end))])
+
+    def choice(  # type: ignore[override]
+        self,
+        a: Any,
+        size: Any = None,
+        replace: Any = True,
+        p: Any = None,
+        axis: Any = 0,
+        shuffle: Any = True,
+    ) -> Any:
+        items = None if type(a) is int else np.asarray(a)
+        if size is None and (items is None or items.ndim == 1) and axis == 0:
+            table = _choices(a if items is None else len(items), p)
+            if table is not None and not self.path.ended:
+                position = self.path.pick(table)
+                return position if items is None else items[position]
+        example = self._plain.choice(a, size, replace, p, axis, shuffle)
+        is_count = items is None or not items.ndim
+        count = int(a) if is_count else np.shape(items)[axis]
+        shape = 0 if size is None else np.broadcast_to(0, size)
+        if not (replace or shuffle) and p is None and np.size(shape) > 1:
+            self.path.escape("rng.choice has shuffle=False", "leave that argument out")
+        positions = self._like(shape, lambda: self._sample(count, np.size(shape), replace, p))
+        if self.path.ended:
+            return example
+        return positions if is_count else np.take(items, positions, axis)
+
+    def permutation(self, x: Any, axis: Any = 0) -> Any:
+        example = self._plain.permutation(x, axis)
+        is_count = isinstance(x, (int, np.integer))
+        order = self._order(example.shape[0 if is_count else axis])
+        if self.path.ended:
+            return example
+        return np.take(np.sort(example), order) if is_count else np.take(x, order, axis)
+
+    def shuffle(self, x: Any, axis: Any = 0) -> None:
+        is_array = isinstance(x, np.ndarray)
+        before = x.copy() if is_array else [x[position] for position in range(len(x))]
+        self._plain.shuffle(x, axis)
+        if not (is_array or isinstance(x, Sequence)):
+            self.path.escape(f"a {type(x).__name__} was shuffled", "shuffle a list or an array")
+        order = self._order(x.shape[axis] if is_array else len(x))
+        if self.path.ended:
+            return
+        if is_array:
+            x[...] = np.take(before, order, axis)
+        else:
+            for position, source in enumerate(order):
+                x[position] = before[source]
+
+    def permuted(self, x: Any, *, axis: Any = None, out: Any = None) -> Any:
+        before = np.array(x)
+        result = self._plain.permuted(x, axis=axis, out=out)
+        if not self._fits(before.size):
+            return result
+        if axis is None:
+            result.flat = before.ravel()[self._order(before.size)]
+        else:
+            result[...] = np.apply_along_axis(lambda row: row[self._order(len(row))], axis, before)
+        return result
+
+    def multinomial(self, n: Any, pvals: Any, size: Any = None) -> Any:
+        example = self._plain.multinomial(n, pvals, size)
+
+        def counts() -> list[int]:
+            drawn = []
+            trials = np.broadcast_to(n, example.shape[:-1]).ravel().tolist()
+            rows = np.broadcast_to(np.asarray(pvals, float), example.shape)
+            for left, row in zip(trials, rows.reshape(len(trials), -1).tolist(), strict=True):
+                # As in NumPy, the last kind has whatever probability the others leave.
+                for kind, chance in enumerate(row[:-1]):
+                    rest = math.fsum([1.0, *(-earlier for earlier in row[:kind])])
+                    share = chance / rest if chance < rest else 1.0
+                    drawn.append(self.path.pick(discrete.binomial(left, share)))
+                    left -= drawn[-1]
+                drawn.append(left)
+            return drawn
+
+        return self._like(example, counts)
+
+    def multivariate_hypergeometric(
+        self, colors: Any, nsample: Any, size: Any = None, method: Any = "marginals"
+    ) -> Any:
+        example = self._plain.multivariate_hypergeometric(colors, nsample, size, method)
+
+        def counts() -> list[int]:
+            drawn = []
+            for _ in range(example.size // len(colors)):
+                left, others = int(nsample), sum(map(int, colors))
+                for color in map(int, colors):
+                    others -= color
+                    drawn.append(self.path.pick(discrete.hypergeometric(color, others, left)))
+                    left -= drawn[-1]
+            return drawn
+
+        return self._like(example, counts)
+
+    def _sample(self, count: int, size: int, replace: bool, p: Any) -> list[int]:
+        """So many positions below `count`, drawn one after another."""
+        pick = self.path.pick
+        weights = None if p is None else np.asarray(p, float).tolist()
+        if replace:
+            table = discrete.uniform(count) if weights is None else discrete.weighted(weights)
+            return [pick(table) for _ in range(size)]
+        drawn: list[int] = []
+        moved: dict[int, int] = {}
+        for last in range(count - 1, count - 1 - size, -1):
+            if weights is None:
+                position = pick(discrete.uniform(last + 1))
+                drawn.append(moved.get(position, position))
+                moved[position] = moved.get(last, last)
+            else:
+                drawn.append(pick(discrete.weighted(weights)))
+                weights[drawn[-1]] = 0.0
+        return drawn
+
+    def _order(self, count: int) -> Any:
+        order = self._sample(count, count, False, None) if self._fits(count) else []
+        return np.array(order, np.intp)
+
+    def _fits(self, numbers: int) -> bool:
+        if numbers > MOST_NUMBERS:
+            self.path.escape(
+                f"more than {MOST_NUMBERS} numbers were drawn at once",
+                "if only a count matters, draw it with rng.binomial or rng.multinomial",
+            )
+        return not self.path.ended
+
+    def _like(self, example: Any, draw: Callable[[], list[int]]) -> Any:
+        """The integers that `draw` gives, in the form of the example."""
+        is_array = isinstance(example, np.ndarray)
+        if not self._fits(example.size if is_array else 1) or (is_array and not example.size):
+            return example
+        try:
+            drawn = draw()
+        except TooManyValues:
+            self.path.escape("a draw has too many likely values", "draw in larger units")
+        if self.path.ended:
+            return example
+        if is_array:
+            return np.array(drawn, example.dtype).reshape(example.shape)
+        return type(example)(drawn[0])
+
+    def _each(self, name: str, example: Any, parameters: Sequence[Any], out: Any = None) -> Any:
+        """Independent draws from the law of this name, in the form of the example."""
+        path = self.path
+        if path.ended:
+            return example
+        if name in _COUNTS:
+            table = _COUNTS[name]
+            return self._like(
+                example, lambda: [path.pick(table(*cell)) for cell in _cells(example, parameters)]
+            )
+        is_array = isinstance(example, np.ndarray)
+        if out is not None or (is_array and example.dtype != float):
+            path.escape(f"rng.{name} was given out or dtype", "leave those arguments out")
+        if not self._fits(example.size if is_array else 1):
+            return example
+        cells = [tuple(map(float, cell)) for cell in _cells(example, parameters)]
+        if not all(abs(number) < _LARGE for cell in cells for number in cell):
+            path.escape(f"a parameter of rng.{name} is huge or not a number")
+            return example
+        forms = [FORMS[name](*cell) for cell in cells]
+        drawn = [path.real(law, shift, scale) if scale else shift for law, shift, scale in forms]
+        if path.ended or not drawn:
+            return example
+        if not is_array:
+            return drawn[0]
+        if all(type(number) is float for number in drawn):
+            return np.reshape(drawn, example.shape)
+        return array_of(drawn, example.shape)
+
+
+def _cells(example: Any, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """The parameters of each number in the example, as Python's own numbers."""
+    if not isinstance(example, np.ndarray):
+        return [tuple(p if type(p) in (int, float) else np.asarray(p).item() for p in parameters)]
+    if all(type(parameter) in (int, float) for parameter in parameters):
+        return [tuple(parameters)] * example.size
+    columns = [np.broadcast_to(p, example.shape).ravel().tolist() for p in parameters]
+    return list(zip(*columns, strict=True))
+
+
+_int64 = lru_cache(1 << 12)(np.int64)
+"""Looking a NumPy integer up is quicker than making it."""
+
+
+def _choices(count: int, p: Any) -> Table | None:
+    """The table for one choice among so many, or None unless the arguments are plainly valid."""
+    if p is None:
+        return discrete.uniform(count) if 0 < count < _LARGE else None
+    if type(p) is np.ndarray and p.ndim == 1:
+        p = p.tolist()
+    if type(p) not in (list, tuple) or len(p) != count:
+        return None
+    try:
+        return _checked_choices(tuple(p))
+    except TypeError:
+        return None
+
+
+@lru_cache(1 << 8)
+def _checked_choices(p: tuple[Any, ...]) -> Table | None:
+    # NumPy allows the sum an error of 1.5e-8.
+    if _NUMBERS.issuperset(map(type, p)) and abs(sum(p) - 1) < 1e-8 and min(p) >= 0:
+        return discrete.weighted(list(map(float, p)))
+    return None
+
+
+def _traced(name: str, defaults: dict[str, float | None]) -> Callable[..., Any]:
+    def method(self: TracingGenerator, *arguments: Any, **keywords: Any) -> Any:
+        example = getattr(self._plain, name)(*arguments, **keywords)
+        parameters = arguments[: len(defaults)]
+        if len(parameters) < len(defaults):
+            named = [keywords.get(key, default) for key, default in defaults.items()]
+            parameters += tuple(named[len(parameters) :])
+        is_filled = any(example is given for given in (*arguments, *keywords.values()))
+        return self._each(name, example, parameters, example if is_filled else None)
+
+    return method
+
+
+def _untraced(name: str) -> Callable[..., Any]:
+    def method(self: TracingGenerator, *arguments: Any, **keywords: Any) -> Any:
+        self.path.escape(f"rng.{name} cannot be traced", "use other methods of rng")
+        return getattr(self._plain, name)(*arguments, **keywords)
+
+    return method
+
+
+def _add_other_methods() -> None:
+    for name in dir(np.random.Generator):
+        if name in _PARAMETERS:
+            setattr(TracingGenerator, name, _traced(name, _PARAMETERS[name]))
+        elif not name.startswith("_") and name not in vars(TracingGenerator):
+            setattr(TracingGenerator, name, _untraced(name))
+
+
+_add_other_methods()

@@ -1,0 +1,77 @@
+"""What prevented tracing, and where in the user's code."""
+
+import inspect
+import linecache
+import os
+import sysconfig
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    *(
+        os.path.join(os.path.dirname(os.path.dirname(np.__file__)), name, "")
+        for name in ("numpy", "scipy", "numba", "pandas")
+    ),
+    "<frozen",
+)
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """`what` happened at a line, and `advice` says what to write instead. Both are clauses."""
+
+    what: str
+    advice: str = ""
+    file: str = ""
+    line: int = 0
+
+    @property
+    def text(self) -> str:
+        """The line itself, if its file can be read."""
+        return linecache.getline(self.file, self.line).strip()
+
+    def __str__(self) -> str:
+        place = f"{os.path.basename(self.file)}, line {self.line}" if self.file else ""
+        if self.text:
+            place += f", `{self.text}`"
+        return (f"{place}: " if place else "") + "; ".join(filter(None, (self.what, self.advice)))
+
+    @classmethod
+    def here(cls, what: str, advice: str = "") -> "Obstacle":
+        """At the line of the user's code that is running now."""
+        return cls(what, advice, *_users_line(traceback.walk_stack(inspect.currentframe())))
+
+    @classmethod
+    def raised(cls, error: BaseException) -> "Obstacle":
+        frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+        return cls(f"step raised {error!r} while it was traced", "", *_users_line(frames))
+
+    @classmethod
+    def of_step(cls, step: Any, what: str, advice: str = "") -> "Obstacle":
+        """At the step's first line, when no single line is the cause."""
+        while isinstance(step, partial):
+            step = step.func
+        code = getattr(step, "__code__", None) or getattr(type(step).__call__, "__code__", None)
+        if code is None:
+            return cls(what, advice)
+        return cls(what, advice, code.co_filename, code.co_firstlineno)
+
+
+def _users_line(frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int]:
+    """The first of the frames, innermost first, that is in the step but not in a library."""
+    for frame, line in frames:
+        file = frame.f_code.co_filename
+        if frame.f_globals.get("__name__") == f"{__package__}.exploration":
+            break
+        is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+        if not (is_standard or file.startswith(_LIBRARIES)):
+            return file, line
+    return "", 0

@@ -1,0 +1,1 @@
+"""Decides whether what was traced of a step can be relied on."""
