@@ -208,3 +208,13 @@ def test_a_shortest_duration_bounds_what_an_unknown_state_can_do():
     result = dm.learn(log, side_cost_ranges={"hours": (1, 2)}, **options)
     low, high = result.certificate.value_interval
     assert low <= 2 / (1 - 0.81) <= high < low + 1
+
+
+def test_a_state_without_advice_has_the_same_average_as_the_rest():
+    rng = np.random.default_rng(0)
+    state, action, after = rng.integers([[4], [3], [4]], size=(3, 600))
+    after[-1] = 9
+    reward = (action == 0) * (state == 0) * 3 + 0.3 * action + rng.normal(size=600)
+    result = dm.learn(log_of(np.c_[state, action, reward, after]), average=True, seed=0)
+    assert result.coverage.gain > 0 and len(result.unknown) == 1
+    assert not result.gain_varies

@@ -29,7 +29,7 @@ def _loss_by_duration(estimate: PolicyEstimate) -> Floats | float:
     model, mdp = estimate.model, estimate.mdp
     if model.goal.duration_range is None:
         return 0.0
-    if model.goal.averages_by_duration:
+    if mdp.duration is not None:  # The average is per unit of it.
         gain = estimate.value[mdp.pair_state]
         at_ends = [gain * (end - mdp.duration) for end in model.ranges.duration]
     elif model.goal.discounts_by_duration:

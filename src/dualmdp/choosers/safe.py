@@ -59,7 +59,7 @@ class Safe:
         if estimate.model is not model:
             estimate = model.of_policy(estimate.policy, Selection.DIRECT)
         solution = estimate.solution()
-        value, fault = solution.value - selection_bias, solution.fault or endless_gain(model)
+        value, fault = estimate.value - selection_bias, solution.fault or endless_gain(model)
         return Choice(estimate, replace(solution, value=value, fault=fault))
 
     def objective(self, estimate: Estimate) -> Floats:

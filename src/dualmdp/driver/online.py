@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
@@ -228,7 +228,7 @@ class Online:
             self.run.tell(Transitions(pair, next_state, payoffs, self._side_names, draw=draw))
 
 
-def _is_amount(value: Any) -> bool:
+def _is_amount(value: Any) -> TypeGuard[float]:
     return isinstance(value, (float, int)) and abs(value) < LARGEST_REWARD
 
 
