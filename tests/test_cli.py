@@ -352,7 +352,7 @@ def test_different_horizons_are_compared_at_the_first_decision(run):
 
 @pytest.mark.parametrize("final", ["1=4 --final 2=-8.5", "f.csv", "f.py:worth"])
 def test_final_worths_are_typed_or_read(run, tmp_path, final):
-    (tmp_path / "f.csv").write_text("state;worth\n1;4\n2;-8,5\n")
+    (tmp_path / "f.csv").write_text("state;worth\n1;4\n;\n  \n2;-8,5\n;\n")
     (tmp_path / "f.py").write_text("worth = lambda age: [0, 4, -8.5][age]")
     found = json.loads(run(f"solve forest --horizon 2 --final {final} --json")[1])
     assert found == dm.solve(dm.problems.forest().model, horizon=2, final={1: 4, 2: -8.5}).to_dict()
@@ -384,10 +384,12 @@ def test_options_replace_a_ready_problems_criterion(run, tmp_path):
         ("solve forest --horizon 3 --final 5", "there is no file '5'"),
         ("solve forest --horizon 3 --final bad.csv", "row 3, column 'final': 'x' is not a finite"),
         ("solve forest --horizon 3 --final bad.csv --out bad.csv", "would be overwritten"),
+        ("solve forest --horizon 3 --final none.csv", "has a header but no worths"),
         ("solve forest --duration hours", "--duration is only for a table"),
     ],
 )
 def test_faults_in_a_criterion_are_named_by_their_options(run, tmp_path, line, message):
+    (tmp_path / "none.csv").write_text("state,final\n")
     (tmp_path / "bad.csv").write_text("state,final\n0,1\n1,x\n")
     code, _, err = run(line)
     assert code == 2 and message in err

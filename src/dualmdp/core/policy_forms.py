@@ -10,7 +10,8 @@ from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.views import Policy
 from dualmdp.core.written_policy import WrittenPolicy, as_written
 
-_STAGE_NAMES = "t", "stage", "period"
+STAGE_NAMES = "stage", "t", "period"
+"""What users call the stage, as a parameter or as a column."""
 
 
 def stages_to_ask(
@@ -85,9 +86,9 @@ def _has_stage_parameter(policy: Callable[..., Any], horizon: int | None) -> boo
         return False
     needs_two = not _accepts(signature, 1)
     first, second, *_ = *signature.parameters, None
-    if horizon and needs_two and second in _STAGE_NAMES and first not in _STAGE_NAMES:
+    if horizon and needs_two and second in STAGE_NAMES and first not in STAGE_NAMES:
         raise InputError(f"the policy takes ({first}, {second}); the stage must come first")
-    if horizon and not needs_two and (second in (*_STAGE_NAMES, "state") or first in _STAGE_NAMES):
+    if horizon and not needs_two and (second in (*STAGE_NAMES, "state") or first in STAGE_NAMES):
         raise InputError(
             f"the policy takes ({first}, {second}) with {second} optional, so it could be a "
             "function of the state or of (t, state); give it one parameter, or two with no default"

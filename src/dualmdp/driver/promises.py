@@ -33,9 +33,8 @@ def check_promises(block: Transitions, options: Options, space: Space) -> None:
         raise broken(duration[0], f"{origin} {duration[1]}")
     if not goal.can_end and block.next_state.min(initial=0) == END:
         what = f"{origin} done=True; leave out can_end=False"
-        if goal.objective.average:  # A source stops short of such an outcome, so this is a log.
-            cause = ending_run(f"{origin} done=True")
-            what = f"{cause}. If episodes were only cut off, call that column 'truncated'"
+        if goal.objective.average:
+            what = str(ending_run(f"{origin} done=True"))
         raise broken(int(block.next_state.argmin()), what)
     if options.guarantee == "rigorous" and (stray := _stray(block, 0, goal)):
         what = goal.describe_stray(stray[1], origin)

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.policy_forms import STAGE_NAMES
 from dualmdp.core.views import mix_text
 from dualmdp.core.written_policy import WrittenPolicy, as_written
 from dualmdp.io import cells
@@ -17,9 +18,6 @@ from dualmdp.io.headers import name_key
 from dualmdp.io.table import Table
 
 _PERCENTAGE = re.compile(r" \((\d+(?:\.\d+)?(?:e-\d+)?)%\)(?:, |$)")
-
-
-_STAGE_NAMES = "stage", "t", "period"
 
 
 def read(table: Table) -> WrittenPolicy:
@@ -78,7 +76,7 @@ def _stage_column(table: Table) -> list[int]:
     layout = table.layout
     state = layout.roles["state"]
     free = [*layout.others, *(state if len(state) > 1 else ())]
-    return [c for name in _STAGE_NAMES for c in free if name_key(layout.names[c]) == name][:1]
+    return [c for name in STAGE_NAMES for c in free if name_key(layout.names[c]) == name][:1]
 
 
 def _by_state(

@@ -19,13 +19,18 @@ def read_worths(source: Any, decimal: str | None = None) -> dict[Hashable, float
         parts, column = table.layout.roles["state"], _worth_column(table)
         numbers = Numbers(table, [column], decimal)
         numbers.settle()
-        worth = numbers.sql(column)
-        if unread := table.first(f"not coalesce(isfinite({worth}), false)", column):
+        worth, empty = numbers.sql(column), " and ".join(map(table.blank, [*parts, column]))
+        if unread := table.first(f"not ({empty} or coalesce(isfinite({worth}), false))", column):
             raise numbers.refusal(column, *unread)
-        *labels, worths = table.fetch(f"select {', '.join(f'c{c}' for c in parts)}, {worth} from t")
+        state = ", ".join(f"c{c}" for c in parts)
+        *labels, worths, skipped = table.fetch(f"select {state}, {worth}, {empty} from t")
+        if all(skipped):
+            raise InputError(f"{table.name} has a header but no worths")
         states, (positions,) = cells.labelled(table, list(zip(parts, labels, strict=True)))
         found: dict[Hashable, float] = {}
         for row, position in enumerate(positions.tolist()):
+            if skipped[row]:
+                continue
             if position == cells.BLANK:
                 raise table.fault(table.place([row]), parts[0], "the cell is empty")
             if states[position] in found:
