@@ -96,7 +96,7 @@ def random_balls(seed, radius):
     centre = rng.dirichlet(np.ones(4), 6) * (rng.random((6, 4)) < 0.6) + 0.01 * np.eye(4)[[0] * 6]
     centre /= centre.sum(axis=1, keepdims=True)
     mdp = MDP(np.arange(4) * 2, sparse.csr_array(centre[:, :3]), np.zeros(6), True)
-    return Balls(mdp, centre[:, 3].copy(), np.full(6, radius), True), centre, rng
+    return Balls(mdp, centre[:, 3].copy(), np.full(6, radius), True, np.zeros(6)), centre, rng
 
 
 @pytest.mark.parametrize("radius", [1e-4, 0.05, 1.0])

@@ -21,7 +21,16 @@ class Reach:
         self._goal, self._counts = goal, counts
         self._stages = goal.objective.horizon if goal.discovering else None
 
+    @property
+    def changes(self) -> bool:
+        """Whether a pair that was passed over may be wanted later."""
+        return self._stages is not None
+
     def pairs(self) -> Bools:
+        """Those that are to be sampled."""
+        return self._within_horizon()
+
+    def _within_horizon(self) -> Bools:
         space = self._counts.space
         if self._stages is None or len(space.states) <= self._stages:
             return np.ones(space.pairs, bool)
@@ -34,7 +43,7 @@ class Reach:
         if self._stages is None or not solution.untried:
             return solution
         space = self._counts.space
-        skipped = ~self.pairs() & (solution.spent == 0)
+        skipped = ~self._within_horizon() & (solution.spent == 0)
         if not skipped.any():
             return solution
         edge = np.zeros(len(space.states), bool)
@@ -46,7 +55,7 @@ class Reach:
 
     def _moves(self) -> Sparse:
         """From each state to those that have followed it."""
-        matrix, first_pair = self._counts.successors().transitions, self._counts.space.first_pair
+        matrix, first_pair = self._counts.successors().frequencies, self._counts.space.first_pair
         return sparse(matrix.indptr[first_pair], matrix.indices, matrix.data, matrix.shape[1])
 
 

@@ -74,6 +74,6 @@ def _losses(model: Model, discount: float | None, verb: str) -> tuple[Floats, Op
             "with no horizon, average or duration. Under those, a result's certificate.regret and "
             "losses say how far from the best a policy or an action is"
         )
-    exact = Exact(model, {"discount": discount})
+    exact = Exact.of(model, {"discount": discount})
     best = exact.criterion.optimise(exact.mdp, tolerance=0.0)
     return np.maximum(exact.criterion.losses(exact.mdp, best), 0.0), best

@@ -28,7 +28,7 @@ def evaluate(
     time_limit: float | None = None,
     confidence: float = 0.95,
     guarantee: str | None = "asymptotic",
-    noise: str = "structured",
+    noise: str | None = None,
     reward_range: tuple[float, float] | None = None,
     value_range: tuple[float, float] | None = None,
     longest_run: int | None = None,
@@ -67,7 +67,7 @@ def evaluate(
     if policy is None:
         raise InputError("policy is None; give a mapping or a function from a state to an action")
     if isinstance(problem, Model):
-        return Result.of(Exact(problem, locals()).evaluate(policy))
+        return Result.of(Exact.of(problem, locals()).evaluate(policy))
     if isinstance(problem, Log):
         return Result.of(study(problem, locals(), policy))
     return Result.of(Session(problem, locals(), policy).sample(Result.of))

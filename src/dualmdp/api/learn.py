@@ -26,7 +26,7 @@ def learn(
     confidence: float = 0.95,
     guarantee: str | None = "asymptotic",
     method: str = "guided",
-    noise: str = "structured",
+    noise: str | None = None,
     reward_range: tuple[float, float] | None = None,
     value_range: tuple[float, float] | None = None,
     longest_run: int | None = None,
@@ -54,7 +54,7 @@ def learn(
         With a tolerance or a time limit it is 16,384 for each pair, and at least 20 million.
     tolerance : float, optional
         Stop as soon as regret is certified to be at most this. 0 asks for proof of the optimal
-        action in every state. It needs `reward_range`.
+        action in every state. It needs `reward_range`, unless the whole step can be traced.
     rtol : float, optional
         Stop as soon as regret is certified to be at most this share of the value, taken at the end
         of its interval that is nearer to 0. Beside `tolerance`, either suffices.
@@ -63,14 +63,17 @@ def learn(
     confidence : float
         The probability with which the certificate holds.
     guarantee : {"asymptotic", "rigorous", None}
-        None skips the certificate, and gets a better policy from a fixed budget.
+        The kind of certificate from samples. None skips it, and gets a better policy from a fixed
+        budget. A step that is traced whole has an exact one.
     method : {"guided", "uniform", "streaming", "spd", "spd-printed"}
         "uniform" samples all pairs alike. "streaming" needs memory only for the pairs, however
         many successors they have. "spd" is Wang and Chen's algorithm, and "spd-printed" the same
         with the dual radius as their paper prints it. The last three give no certificate, and
         need a discount below 1.
-    noise : {"structured", "independent"}
-        Structured noise gives each call the same distribution, with far less error in the mean.
+    noise : {"traced", "structured", "independent"}, optional
+        The default, "traced", works out a plain step's outcomes and their exact probabilities
+        where that is cheaper, and elsewhere uses structured noise. That gives each call the same
+        distribution as independent noise, with far less error in the mean.
     reward_range, side_cost_ranges, value_range, longest_run, start : optional
         Override the simulator's.
     constraints : mapping, optional

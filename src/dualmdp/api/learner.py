@@ -82,7 +82,7 @@ class Learner:
         confidence: float = 0.95,
         guarantee: str | None = "asymptotic",
         method: str = "guided",
-        noise: str = "structured",
+        noise: str | None = None,
         seed: int | None = None,
     ) -> None:
         checks.one_of("method", method, ALLOCATORS)

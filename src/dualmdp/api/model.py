@@ -37,6 +37,8 @@ class Model:
     ----------
     max_episode_steps : int or None
         The time limit of the environment that `from_gymnasium` read. Give it as `horizon`.
+    mean_durations : bool
+        The durations are means of ones that vary, which is enough for anything but a discount.
 
     Examples
     --------
@@ -56,6 +58,7 @@ class Model:
         self.duration = rows.duration or _duration_among(rows.side, duration_name(duration))
         worths = rows.worths | terminal_worths(terminal)
         rows = replace(rows, worths=worths, duration=self.duration)
+        self.mean_durations = False
         self.known = tabulate(rows, minimize, terminal)
         self.worths = {state: worth for state, worth in rows.worths.items() if worth}
         self.notes = rows.notes + left_out_notes(self.known, minimize)
@@ -211,6 +214,11 @@ class Model:
         """For the verbs. Refuses terminal rewards that would change the policy."""
         if objective.average and self.known.mdp.ends:
             raise ending_run("the model has terminal states, or outcomes that end the run")
+        if self.mean_durations and objective.discount < 1:
+            raise InputError(
+                f"the model has only the mean of each outcome's {self.duration!r}, and a discount "
+                "needs its whole distribution; call learn on the simulator, which traces that too"
+            )
         goal = Goal(
             objective,
             self.start,
@@ -244,6 +252,7 @@ class _ModelSimulator(Simulator):
             duration=model.duration,
         )
         header = partial(header_of, outcomes.side, model.faulty, "model")
+        self.traceable = False
         self._make_source = partial(ModelSource, sampler, header_of=header)
         self._model, self.notes = model, model.notes
 
@@ -252,6 +261,9 @@ class _ModelSimulator(Simulator):
         if objective.total and goal.longest_run is None:
             return replace(goal, longest_run=longest_run(self._model.known.mdp))
         return goal
+
+    def model(self, **options: Any) -> Model:
+        return self._model
 
     def notes_for(self, objective: Objective) -> tuple[str, ...]:
         return self._model.notes_for(objective)

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dualmdp.core import checks
 from dualmdp.core.console import printable
@@ -19,6 +19,10 @@ from dualmdp.sampling.indexed import action_indices
 from dualmdp.sampling.plain import PlainSource
 from dualmdp.sampling.source import Source
 from dualmdp.sampling.state_rules import StateRules
+from dualmdp.sampling.tracing.source import TracingSource
+
+if TYPE_CHECKING:
+    from dualmdp.api.model import Model
 
 
 class Simulator:
@@ -104,7 +108,7 @@ class Simulator:
         )
         self._make_source: Callable[..., Source] = partial(PlainSource, step, self.state_rules)
         self._called = step
-        self.structured = True
+        self.structured = self.traceable = True
         self.notes: tuple[str, ...] = ()
 
     @classmethod
@@ -121,6 +125,7 @@ class Simulator:
         loops = Loops(step)
         simulator._make_source = partial(CompiledSource, loops, indices)
         simulator._called = loops.step
+        simulator.traceable = False
         return simulator
 
     @classmethod
@@ -133,8 +138,33 @@ class Simulator:
         """
         simulator = cls(step, states=states, actions=actions, **options)
         simulator._make_source = partial(BatchedSource, step, simulator._action_indices())
-        simulator.structured = False
+        simulator.structured = simulator.traceable = False
         return simulator
+
+    def model(
+        self, *, budget: int | None = None, workers: int = 1, progress: bool | None = None
+    ) -> "Model":
+        """The exact model of the step, found by tracing its draws.
+
+        The parameters are those of `learn`. The default budget is 16,384 calls for each pair, and
+        at least 20 million. A reward that varies within an outcome is given as its mean.
+
+        Raises
+        ------
+        InputError
+            If the step cannot be traced. It names the line that prevents it.
+
+        Examples
+        --------
+        >>> def step(state, action, rng):
+        ...     return int(rng.random() < 0.25), 1.0
+        >>> Simulator(step, states=2, actions=1).model().to_pairs()[2].toarray()
+        array([[0.75, 0.25],
+               [0.75, 0.25]])
+        """
+        from dualmdp.api.traced import model_of  # A model, in turn, has a simulator.
+
+        return model_of(self, {"budget": budget, "workers": workers, "progress": progress})
 
     def __repr__(self) -> str:
         if self.state_rules.discovering:
@@ -168,10 +198,13 @@ class Simulator:
         """For the verbs: what a result should say about the simulator."""
         return self.notes
 
-    def source(self, goal: Goal, noise: Callable[[int], Noise]) -> Source:
+    def source(self, goal: Goal, noise: Callable[[int], Noise], traced: bool = False) -> Source:
         """For the verbs: a source for one run. `noise` takes the number of pairs."""
         space = self.state_rules.space(goal.start)
-        source = self._make_source(space, noise(space.pairs), self.minimize)
+        make = partial(TracingSource, self.step, self.state_rules) if traced else self._make_source
+        source = make(space, noise(space.pairs), self.minimize)
+        if isinstance(source, TracingSource) and goal.discounts_by_duration:
+            source.discount = goal.objective.discount
         source.watch(counted_costs(goal), goal.duration)
         source.averaged = goal.objective.average
         if not goal.discovering:

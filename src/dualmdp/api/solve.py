@@ -5,7 +5,7 @@ from typing import Any
 from dualmdp.api.model import Model
 from dualmdp.api.result import Result
 from dualmdp.core.errors import InputError, show
-from dualmdp.driver.exact import Exact, WarmStart
+from dualmdp.driver.exact import Exact
 
 
 def solve(
@@ -70,7 +70,7 @@ def solve(
     >>> solve(problems.forest().model, horizon=3).policy[2, 1]
     'cut'
     """
-    return Result.of(Exact(require_model(model, "solve"), locals()).solve(WarmStart()))
+    return Result.of(Exact.of(require_model(model, "solve"), locals()).solve())
 
 
 def require_model(model: Any, verb: str) -> Model:

@@ -163,7 +163,7 @@ def _one_by_one(problem: Any, variants: list[Variant]) -> Iterator[Result | None
 
 def _solve(model: Model, arguments: dict[str, Any], warm: WarmStart) -> Result | None:
     try:
-        return Result.of(Exact(model, arguments).solve(warm))
+        return Result.of(Exact.of(model, arguments).solve(warm))
     except InfeasibleError:
         return None
 
@@ -182,7 +182,7 @@ def _on_shared_samples(
             )
     for objective in objectives:
         simulator.goal(objective)  # A model's simulator may be refused at some.
-    session = Session(simulator, options | _SHARED_SAMPLES)
+    session = Session(simulator, options | _SHARED_SAMPLES, may_trace="method" not in options)
     whole = session.sample(Result.of)
     yield from map(Result.of, session.at_objectives(objectives, whole))
 

@@ -54,7 +54,7 @@ class Asymptotic:
         if bound and bound.regret < np.inf:
             return bound
         bracket = Bracket(estimate, risk_now).bound()
-        return replace(bracket, interval=bound.interval) if bound else bracket
+        return replace(bound, regret=bracket.regret) if bound else bracket
 
     def _to_first_order(self, estimate: PolicyEstimate, look: int, risk_now: float) -> Bound | None:
         model = estimate.model
@@ -89,13 +89,14 @@ class Asymptotic:
         regret = float(np.clip(regret, 0.0, span)) if regret < np.inf else np.inf
 
         def shares() -> Floats:
-            visits = best.visits(criterion, model.start)
+            # Without a bound, some cycle of upper advantages gains, and it may be anywhere.
+            visits = best.visits(criterion, model.start) if best.bounded else np.ones(mdp.states)
             both = None if self.exact else visits + _OWN_VISITS * estimate.visits()
             # Twice the calls halve the guard, and about halve a stratified error.
             stake = urgency(mdp, upper, upper - upper_at(0.5), both) * (sizes > 0)
             allowed_misses = all_misses if self.exact else misses
             share = variance_shares(estimate, errors, stake, allowed_misses, rng)
-            if not self.exact:
+            if best.bounded and not self.exact:
                 moved = criterion.present(best.future - mdp.transitions @ best.relative)
                 share += (visits @ best.policy) * moved / 2
             return share
@@ -124,7 +125,7 @@ class Asymptotic:
             value = estimate.start_value
             return value - half - too_good, value + half + too_bad + occupancy @ untried
 
-        may_gain = upper + criterion.present(best.future) > 0
+        may_gain = upper + criterion.present(best.future) > 0 if best.bounded else True
         open_pairs = may_gain & ((estimate.weight < 1) | (sizes == 0))
         return Bound(estimate, regret, open_pairs, interval, shares)
 

@@ -16,8 +16,8 @@ _NEWTON_STEPS, _NEWTON_ACCURACY, _LONGEST_LOG_STEP = 20, 1e-3, 4.0
 _UNBOUNDED_RADIUS = 30
 """A wider ball can move all but exp(−30), about 1e-13, of its mass, so it is taken to move all."""
 
-_Arrays = tuple[Unpacked, Floats, Floats, float, int]
-"""Centres, endings and radii, the most that is to be had outside the states, and the stages."""
+_Arrays = tuple[Unpacked, Floats, Floats, float, int, Floats]
+"""Centres, endings, radii, the most to be had outside the states, stages, and the unexplored."""
 
 _Out = tuple[Floats, Ints, Floats]
 """The bounds, and the columns and entries of the transitions that reach them."""
@@ -36,6 +36,8 @@ class Balls:
         Its rewards and terminal values are not used.
     ending : (pairs,) array
         The centre's probability that the run ends.
+    unexplored : (pairs,) array
+        A further probability that may go anywhere: what tracing has left of a pair.
     durations : two (pairs,) arrays, or None
         The least and the most that each pair's mean duration can be, if the average goes by it.
     """
@@ -44,6 +46,7 @@ class Balls:
     ending: Floats
     radius: Floats
     can_end: bool
+    unexplored: Floats
     durations: tuple[Floats, Floats] | None = None
 
     def best_future(self, value: Floats, beyond: float, needed: Floats | None = None) -> "Tilt":
@@ -74,7 +77,7 @@ class Balls:
         successors = np.empty(len(tilted), np.int32)
         work = np.empty((2, np.diff(starts).max(initial=0) + 1))
         outside = max(beyond, 0.0 if self.can_end else -np.inf)
-        balls = matrix, self.ending, self.radius, outside, self.centre.stages
+        balls = matrix, self.ending, self.radius, outside, self.centre.stages, self.unexplored
         fill(balls, value, needed, work, (bound, successors, tilted))
         return Tilt(bound, sparse(starts + np.arange(pairs + 1), successors, tilted, len(value)))
 
@@ -133,7 +136,7 @@ def _tilt_stage(
     stage: int, balls: _Arrays, value: Floats, needed: Floats, work: Floats, out: _Out
 ) -> None:
     """Row p of the result has one more entry than the centre's, for mass moved to the top."""
-    (starts, columns, entries), ending, radius, outside, stages = balls
+    (starts, columns, entries), ending, radius, outside, stages, unexplored = balls
     bound, successors, tilted = out
     chance, returns = work[0], work[1]
     states, pairs = len(value) // (stages + 1), len(bound) // max(stages, 1)
@@ -148,9 +151,11 @@ def _tilt_stage(
             successors[begin + pair + j] = columns[begin + j]
         chance[size], returns[size] = ending[pair], 0.0
         outcomes = size + (ending[pair] > 0)
-        bound[pair], moved = _maximise(chance, returns, outcomes, radius[pair], top, needed[pair])
+        most, moved = _maximise(chance, returns, outcomes, radius[pair], top, needed[pair])
+        free = unexplored[pair]
+        bound[pair], moved = most + free * (top - most), moved + free * (1 - moved)
         for j in range(size):
-            tilted[begin + pair + j] = chance[j]
+            tilted[begin + pair + j] = chance[j] * (1 - free)
         successors[begin + pair + size] = best_state
         tilted[begin + pair + size] = moved if top == value[best_state] else 0.0
 

@@ -8,7 +8,7 @@ from scipy.special import gammaln, xlogy
 from dualmdp.certificates.balls import Balls
 from dualmdp.core.arrays import Floats, by_group, owners, sparse
 from dualmdp.core.mdp import MDP
-from dualmdp.evidence.counts import PayoffSums
+from dualmdp.evidence.counts import PayoffSums, Tracing
 from dualmdp.evidence.estimate import Estimate
 from dualmdp.evidence.ranges import Range
 from dualmdp.planning.horizon.unrolling import unrolled
@@ -27,11 +27,23 @@ def balls_around(model: Estimate, radius: Floats, durations: Interval | None = N
 
     What a duration discounts away is taken as a chance of ending.
     """
-    mdp, sizes, weighted = model.mdp, model.sizes, model.goal.discounts_by_duration
-    ending = np.where(sizes > 0, model.staged(model.successors.endings) / np.maximum(sizes, 1), 1.0)
+    mdp, weighted = model.mdp, model.goal.discounts_by_duration
+    ending = model.staged(model.successors.ending)
     if weighted:
         ending = np.maximum(1 - mdp.transitions.sum(axis=1), 0.0)
-    return Balls(mdp, ending, radius, model.ranges.can_end or weighted, durations)
+    return _balls(model, mdp, ending, radius, durations)
+
+
+def _balls(
+    model: Estimate, centre: MDP, ending: Floats, radius: Floats, durations: Interval | None
+) -> Balls:
+    """A traced pair has no sampling error. What is unexplored of it may go anywhere."""
+    unexplored: Floats = np.zeros(centre.pairs)
+    if tracing := model.successors.tracing:
+        radius = np.where(model.staged(tracing.pairs), 0.0, radius)
+        unexplored = model.staged(tracing.unexplored)
+    can_end = model.ranges.can_end or model.goal.discounts_by_duration
+    return Balls(centre, ending, radius, can_end, unexplored, durations)
 
 
 def successor_balls(model: Estimate, risk: Floats) -> Balls:
@@ -42,13 +54,15 @@ def successor_balls(model: Estimate, risk: Floats) -> Balls:
     """
     successors = model.successors
     matrix, sizes, endings = successors.transitions, successors.sizes, successors.endings
-    durations = None
+    durations, tracing = None, successors.tracing
     if model.duration:
-        durations = _mean_intervals(model.duration, model.ranges.duration, risk)
+        durations = _mean_intervals(model.duration, model.ranges.duration, risk, tracing)
+    if tracing and not tracing.sampled.sizes.any():
+        return balls_around(model, np.full(model.mdp.pairs, np.inf), durations)
     if model.goal.discounts_by_duration:
         return balls_around(model, model.staged(-np.log(risk) / np.maximum(sizes, 1e-9)))
     pair = owners(matrix.indptr)
-    seen = np.rint(matrix.data * sizes[pair])
+    seen = np.rint(matrix.data * sizes[pair]).clip(1)
     kinds = np.diff(matrix.indptr) + (endings > 0)
     repeats = np.maximum(sizes - kinds, 1)
     centre, ending = (seen - 1) / repeats[pair], np.maximum(endings - 1, 0) / repeats
@@ -60,28 +74,44 @@ def successor_balls(model: Estimate, risk: Floats) -> Balls:
     total += term(np.maximum(endings, 1.0), ending)
     total += gammaln(sizes + _NOVELTY) - gammaln(_NOVELTY) - kinds * np.log(_NOVELTY)
     radius = np.where(sizes > kinds, (total - np.log(risk)) / repeats, np.inf)
+    ending = np.where(sizes > kinds, ending, 1.0)
+    if tracing:
+        centre = np.where(tracing.pairs[pair], matrix.data, centre)
+        ending = np.where(tracing.pairs, tracing.ending, ending)
     transitions = sparse(matrix.indptr.copy(), matrix.indices.copy(), centre, matrix.shape[1])
     transitions.eliminate_zeros()
     centred = MDP(successors.space.first_pair, transitions, np.zeros(len(sizes)), ends=True)
     if model.mdp.stages:
         centred = unrolled(centred, model.mdp.stages)
     centred = replace(model.mdp, transitions=centred.transitions, ends=True)
-    ending, radius = model.staged(np.where(sizes > kinds, ending, 1.0)), model.staged(radius)
-    return Balls(centred, ending, radius, model.ranges.can_end, durations)
+    return _balls(model, centred, model.staged(ending), model.staged(radius), durations)
 
 
 def reward_intervals(model: Estimate, risk: Floats) -> Interval:
     """Intervals that each hold the pair's true mean reward, but for its `risk`."""
     if model.parts:
         # The weights depend on the data, so the sum has no confidence sequence of its own.
-        ends = [weight * np.array(reward_intervals(part, risk)) for weight, part in model.parts]
-        return tuple(np.sum(ends, axis=0))
-    low, high = _mean_intervals(model.payoff, (model.ranges.low, model.ranges.high), risk)
+        each = [weight * np.array(reward_intervals(part, risk)) for weight, part in model.parts]
+        return tuple(np.sum(each, axis=0))
+    ends = model.ranges.low, model.ranges.high
+    low, high = _mean_intervals(model.payoff, ends, risk, model.successors.tracing)
     return model.staged(low), model.staged(high)
 
 
-def _mean_intervals(payoff: PayoffSums, ends: Range, risk: Floats) -> Interval:
-    """Intervals for the mean of a payoff that lies between two `ends`.
+def _mean_intervals(
+    payoff: PayoffSums, ends: Range, risk: Floats, tracing: Tracing | None
+) -> Interval:
+    """Intervals for the mean of a payoff that lies between two `ends`."""
+    if not tracing:
+        return _sampled_intervals(payoff, ends, risk)
+    sampled = _sampled_intervals(payoff, ends, risk) if tracing.sampled.sizes.any() else ends
+    mean, unexplored = payoff.mean, tracing.unexplored
+    low, high = (mean + unexplored * np.where(unexplored > 0, end - mean, 0.0) for end in ends)
+    return np.where(tracing.pairs, low, sampled[0]), np.where(tracing.pairs, high, sampled[1])
+
+
+def _sampled_intervals(payoff: PayoffSums, ends: Range, risk: Floats) -> Interval:
+    """The same from independent samples.
 
     In units of the range, a mean at distance g from the sample mean is ruled out when, for some
     stake λ, ``λg − ψ(λ)(variance + g²) ≥ log(2·stakes/risk)/n``, with ``ψ(λ) = −log(1 − λ) − λ``.

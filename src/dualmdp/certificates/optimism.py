@@ -166,7 +166,7 @@ class _Search:
 
     def _connected(self, model: MDP) -> MDP:
         """A model to start from in which every policy ends or, under the average, has one gain."""
-        kept = np.exp(-self.balls.radius)
+        kept = np.exp(-self.balls.radius) * (1 - self.balls.unexplored)
         transitions = scaled_rows(model.transitions, kept)
         if isinstance(self.criterion, Average):
             lacking = np.maximum(1 - transitions.sum(axis=1), 0.0)

@@ -117,7 +117,7 @@ def _carry(
     seen -= np.minimum(by_group(np.minimum, under[matrix.indices], matrix.indptr, np.inf), end)
     everywhere = max(over.max(), 0.0) - min(under.min(), 0.0)
     moved = np.minimum(np.sqrt(balls.radius / 2), 1.0)
-    second_order = moved * seen - np.expm1(-balls.radius) * everywhere
+    second_order = moved * seen + (balls.unexplored - np.expm1(-balls.radius)) * everywhere
 
     expected = matrix @ value
     up = balls.best_future(value, -np.inf).bound - expected + second_order

@@ -110,6 +110,18 @@ def report(
     print(f"Wrote {page}", file=sys.stderr)
 
 
+@_command(
+    o.PROBLEM + o.SET,
+    o.option("out", Path, "Write the table to this .csv file.", default=...),
+    o.option("budget", float, "A hard cap on calls of the step, such as 1e8."),
+    o.option("workers", int, "Processes that make the calls.", default=1),
+    o.option("progress", bool, "Show a bar. The default is to do so on a terminal."),
+)
+def model(**given: Any) -> None:
+    """Trace a simulator's draws, and write its exact probabilities as a table."""
+    Output.of(given).deliver_model(Job(given).model)
+
+
 @_command(o.PROBLEM, o.SET)
 def check(**given: Any) -> None:
     """Try a simulator briefly, and name what is wrong with it."""

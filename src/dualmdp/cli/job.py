@@ -51,6 +51,10 @@ class Job:
         with self._cluster(target) as executor:
             return dm.evaluate(policy, target, executor=executor, **self._options()), {}
 
+    def model(self) -> "dm.Model":
+        found: dm.Model = self.sampled.model(**self._picked("budget workers progress"))
+        return found
+
     def sweep(self) -> "dm.Sweep":
         given = self._given
         for name in given.keys() & {"discount", "horizon"}:

@@ -91,7 +91,7 @@ SINGLE_RUN = [
     *option("time_limit", float, "Seconds after which no more calls are started."),
     *option("confidence", float, "The probability with which the certificate holds.", default=0.95),
     *option("guarantee", str, "asymptotic, rigorous or none.", default="asymptotic"),
-    *option("noise", str, "structured or independent.", default="structured"),
+    *option("noise", str, "traced, structured or independent. The default is traced."),
     *option("scheduler", str, "A Dask scheduler to send the calls to.", metavar="ADDRESS"),
     *option("checkpoint", Path, "Keep the run in this file, and resume from it."),
     *option(

@@ -15,6 +15,7 @@ import typer
 import dualmdp as dm
 from dualmdp.cli.advice import as_options
 from dualmdp.cli.job import Done
+from dualmdp.core.console import printable
 
 BAD_INPUT, TOLERANCE_MISSED, INFEASIBLE, INTERRUPTED = 2, 3, 4, 130
 _PRINTED_STATES = 50  # About a screenful.
@@ -34,7 +35,13 @@ class Output:
     def of(cls, given: dict[str, Any]) -> "Output":
         inputs = [given.get(name) for name in ("problem", "log", "checkpoint", "policy")]
         inputs += given.get("final") or ()
-        return cls(inputs, given["out"], given.get("report"), given.get("plot"), given["as_json"])
+        return cls(
+            inputs,
+            given["out"],
+            given.get("report"),
+            given.get("plot"),
+            given.get("as_json", False),
+        )
 
     def __post_init__(self) -> None:
         self._check(self.file, ".csv", ".json", ".dmdp")
@@ -69,6 +76,13 @@ class Output:
         missed = any(found and found.certificate and _missed(found) for found in sweep.results)
         raise typer.Exit(INTERRUPTED if sweep.partial else TOLERANCE_MISSED if missed else 0)
 
+    def deliver_model(self, work: Callable[[], "dm.Model"]) -> None:
+        self._check(self.file, ".csv")
+        with _working():
+            model = work()
+        _write(self.file, model.to_csv, unfinished=False)
+        print(printable("\n".join([repr(model), *model.notes])))
+
     def _show(self, result: "dm.Result", further: dict[str, Any]) -> None:
         unfinished = result.status == dm.Status.INTERRUPTED
         try:
@@ -89,7 +103,8 @@ class Output:
         if file is None:
             return
         if file.suffix.lower() not in endings:
-            raise dm.InputError(f"{file} must end in {', '.join(endings[:-1])} or {endings[-1]}")
+            listed = " or ".join(filter(None, [", ".join(endings[:-1]), endings[-1]]))
+            raise dm.InputError(f"{file} must end in {listed}")
         if not file.parent.is_dir():
             raise dm.InputError(f"{file} cannot be written: its folder is missing")
         if file.is_dir() or not os.access(file.parent, os.W_OK):

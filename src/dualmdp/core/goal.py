@@ -105,7 +105,8 @@ class Goal:
         cost = replace(
             self, objective=objective, minimize=True, limits=(), worths={}, value_range=None
         )
-        return [self, *(replace(cost, reward_range=(-x.high, -x.low)) for x in self.limits)]
+        ranges = [(-x.high, -x.low) if x.high < math.inf else None for x in self.limits]
+        return [self, *(replace(cost, reward_range=each) for each in ranges)]
 
     def outside_range(self, rewards: Floats) -> Ints:
         """The positions of rewards that break the declared range by more than rounding."""

@@ -1,5 +1,6 @@
 """A policy that the user brings, put into integers."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
@@ -16,6 +17,9 @@ from dualmdp.core.staged import StagedPolicy
 from dualmdp.core.views import Policy
 from dualmdp.core.written_policy import WrittenPolicy, as_written
 
+_SELDOM = 1e-5
+"""The share of a run's visits that may fall in the gaps of a policy."""
+
 
 class GivenPolicy:
     """A `Policy`, or a mapping or a function from a state to an action or to probabilities.
@@ -24,8 +28,9 @@ class GivenPolicy:
     and takes its first action. Under a horizon of `stages`, the policy may instead be one of
     ``(t, state)``, and `matrix` is staged as `MDP.stages` describes.
 
-    A result's staged policy has gaps where its run could not be. The first action fills those, and
-    `reported` checks that they are indeed never met.
+    A result's staged policy has gaps where its run could not be. So may any policy that is
+    `partial`, as one must be allowed to be if tracing finds states far down a tail. The first
+    action fills the gaps, and `reported` checks that a run all but never meets them.
     """
 
     def __init__(
@@ -34,11 +39,13 @@ class GivenPolicy:
         space: Space,
         optional: Iterable[Hashable] = (),
         stages: int | None = None,
+        partial: bool = False,
     ) -> None:
         self._policy, self._space, self._optional = policy, space, set(optional)
         self._stages = stages
         self._asked = stages_to_ask(policy, space.states, stages)
-        self._gaps: list[tuple[slice, int]] = []  # Stages, and a state.
+        self._partial = partial or isinstance(policy, StagedPolicy)
+        self._gaps: list[tuple[slice, int, str]] = []  # Stages, a state, and what is wrong there.
         # The answers so far, in the pairs of one stage: for each state, a row per stage asked.
         self._answers = self._matrix = self._ask(range(0))
         self.failed = False
@@ -60,16 +67,18 @@ class GivenPolicy:
         """The solution for `matrix`, without what was filled in."""
         if not self._gaps:
             return solution
-        space = self._space
-        gaps = np.zeros((len(self._asked) + 1, len(space.states)), bool)
-        for stages, index in self._gaps:
-            gaps[stages, index] = True
+        space, stages = self._space, self._stages or 1
+        gaps = np.zeros((stages + 1, len(space.states)), bool)
+        for during, index, _ in self._gaps:
+            gaps[:stages][during, index] = True
         states = owners(space.first_pair)
         pairs = gaps[:-1, states].ravel()
-        if len(met := np.flatnonzero(pairs & (solution.occupancy() > 0))):
-            stage, pair = divmod(int(met[0]), space.pairs)
-            raise _no_action(space.states[states[pair]], stage)
-        return solution.without(gaps.ravel(), pairs)
+        visits = np.minimum(solution.occupancy(), 1 / _SELDOM)
+        if visits[pairs].sum() > _SELDOM * visits.sum():
+            stage, pair = divmod(int(np.argmax(visits * pairs)), space.pairs)
+            met = (gap for gap in self._gaps if gap[1] == states[pair])
+            raise InputError(next(gap[2] for gap in met if stage in range(stages)[gap[0]]))
+        return solution.without(gaps.ravel()[: len(solution.value)], pairs)
 
     def _ask(self, states: range) -> Sparse:
         sizes: list[int] = []
@@ -78,9 +87,9 @@ class GivenPolicy:
         lasting: list[int] = []
         for index in states:
             for stage, count in self._stretches(index):
-                taken = self._choices(index, stage, count)
+                taken = self._taken(index, stage, count)
                 sizes.append(len(taken))
-                pairs += [self._pair(index, action, stage) for action in taken]
+                pairs += taken
                 chances += taken.values()
                 lasting.append(count)
         starts = offsets(np.array(sizes, int))
@@ -99,15 +108,22 @@ class GivenPolicy:
             if each.start < stages
         )
 
-    def _choices(self, index: int, stage: int | None, count: int) -> dict[Hashable, float]:
+    def _taken(self, index: int, stage: int | None, count: int) -> dict[int, float]:
+        """The probability of each pair of a state, for `count` stages from `stage` on."""
         state, own = self._space.states[index], self._space.pairs_of(index)
-        if own and state in self._optional:
-            return {self._space.action_of(own[0]): 1.0}
-        if own and isinstance(self._policy, StagedPolicy) and (stage, state) not in self._policy:
-            assert stage is not None
-            self._gaps.append((slice(stage, stage + count), index))
-            return {self._space.action_of(own[0]): 1.0}
-        return choices(self._policy, state, stage) if own else {}
+        if not own or state in self._optional:
+            return dict.fromkeys(own[:1], 1.0)
+        taken: dict[int, float] = defaultdict(float)
+        try:
+            for action, chance in choices(self._policy, state, stage).items():
+                taken[self._pair(index, action, stage)] += chance
+        except InputError as error:
+            if not self._partial or (index == 0 and not isinstance(self._policy, StagedPolicy)):
+                raise
+            during = slice(None) if stage is None else slice(stage, stage + count)
+            self._gaps.append((during, index, str(error)))
+            return {own[0]: 1.0}
+        return taken
 
     def _pair(self, index: int, action: Hashable, stage: int | None) -> int:
         space = self._space
@@ -180,11 +196,7 @@ def _answer(policy: Any, state: Hashable, stage: int | None) -> Any:
             return policy.by_stage[stage][state]
         return policy.probabilities(key) if isinstance(policy, Policy) else policy[key]
     except KeyError:
-        raise _no_action(state, stage) from None
-
-
-def _no_action(state: Hashable, stage: int | None) -> InputError:
-    return InputError(f"the policy has no action for state {show(state)}{_at(stage)}")
+        raise InputError(f"the policy has no action for state {show(state)}{_at(stage)}") from None
 
 
 def _at(stage: int | None) -> str:

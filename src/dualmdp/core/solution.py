@@ -59,7 +59,9 @@ class Solution:
     fault : StateError or None
         Why the samples give no value, so that these are of a model that was altered to have one.
     skipped : int
-        The pairs that were not sampled because no run meets them within the horizon.
+        The pairs that were not sampled because no run meets them, at least within the horizon.
+    unlikely : int
+        The states that are left out because they lie far down a tail that has no end.
     """
 
     value: Floats
@@ -73,6 +75,7 @@ class Solution:
     bias: Floats | None = None
     fault: StateError | None = None
     skipped: int = 0
+    unlikely: int = 0
 
     @property
     def untried(self) -> int:

@@ -13,6 +13,9 @@ from dualmdp.core.transitions import Requests, Transitions
 NEGLIGIBLE = 1e-15
 """No sampler would ever draw a box with less probability than this, so it is dropped."""
 
+TINY = 1e-6
+"""Sampling seldom meets a box with less probability, so a fault in it must not stop a run."""
+
 
 @dataclass(frozen=True)
 class Explorations(Requests):

@@ -1,8 +1,13 @@
 """Which noise, method and parts go with which options."""
 
+from dataclasses import replace
+from typing import Any
+
 from dualmdp.allocation.base import AllocationRule, Survey
 from dualmdp.allocation.named import ALLOCATORS
+from dualmdp.allocation.reach import Reach
 from dualmdp.allocation.rounds import power_of_two_within
+from dualmdp.allocation.traced_reach import TracedReach
 from dualmdp.certificates.asymptotic import Asymptotic, replicates_for
 from dualmdp.certificates.bound import Certifier
 from dualmdp.certificates.rigorous import Rigorous
@@ -12,11 +17,13 @@ from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.space import Space
 from dualmdp.driver.options import Kind, Options
 from dualmdp.evidence.base import Evidence
+from dualmdp.evidence.blend import Blend
 from dualmdp.evidence.counts import Counts
 from dualmdp.methods.base import Method
 from dualmdp.methods.composed import Composed
 from dualmdp.methods.spd import StochasticPrimalDual
 from dualmdp.methods.streaming import Streaming
+from dualmdp.methods.traced import Traced
 from dualmdp.sampling.bits import Noise
 
 _GROUPS = 16
@@ -28,7 +35,7 @@ _STRETCHES = 4
 
 def noise_for(options: Options, structured: bool, pairs: int) -> Noise:
     """The most structure that the simulator, the method and the certificate can take."""
-    if not (structured and options.noise == "structured" and options.keeps_model):
+    if not (structured and options.noise != "independent" and options.keeps_model):
         return Noise(options.seed)
     if options.guarantee == "rigorous":
         shared = not options.goal.discovering
@@ -48,12 +55,20 @@ def method_for(options: Options, space: Space, noise: Noise, given: GivenPolicy 
     return StochasticPrimalDual(space, options.goal, budget, options.seed, printed)
 
 
-def counts_for(options: Options, space: Space, noise: Noise) -> Counts:
+def traced_for(options: Options, space: Space, noise: Noise, given: GivenPolicy | None) -> Traced:
+    """The same with tracing. Where no pair rests on samples, the rigorous bound has no risk."""
+    blend = counts_for(options, space, noise, Blend)
+    reach = TracedReach(options.goal, blend)
+    composed = replace(compose(options, noise, Evidence(blend), given, Optimal()), reach=reach)
+    return Traced(composed, blend, reach, Rigorous(1 - options.confidence, _exact(options)))
+
+
+def counts_for(options: Options, space: Space, noise: Noise, kind: Any = Counts) -> Any:
     one_sequence = noise.stratified and noise.replicates == 1
     groups = _STRETCHES if one_sequence else _GROUPS
     if options.guarantee == "asymptotic":
         groups = replicates_for(space.pairs)
-    return Counts.for_goal(options.goal, space, groups, interleaved=not one_sequence)
+    return kind.for_goal(options.goal, space, groups, interleaved=not one_sequence)
 
 
 def compose(
@@ -76,14 +91,20 @@ def compose(
         mean = options.budget_for(space) / space.pairs
         first_calls = power_of_two_within(max(min(first_calls, mean / 2), mean * rule.floor))
     allocator, certifier = ALLOCATORS[options.method](rule), _certifier(options, noise)
-    return Composed(goal, evidence, chooser, certifier, allocator, Survey(first_calls))
+    reach = Reach(goal, evidence.counts)
+    return Composed(goal, evidence, chooser, certifier, allocator, Survey(first_calls), reach)
 
 
 def _certifier(options: Options, noise: Noise) -> Certifier | None:
-    risk, exact = 1 - options.confidence, options.tolerance == 0 and options.rtol is None
+    risk, exact = 1 - options.confidence, _exact(options)
     if options.goal.limits:
         risk /= len(options.goal.limits) + 2  # Each use, the regret and the value.
     if options.guarantee == "rigorous":
         # A learner has two samples of a pair, asked and observed, and may use either.
         return Rigorous(risk / 2 if options.kind == Kind.LEARNER else risk, exact)
     return Asymptotic(risk, exact, options.seed, noise.stratified) if options.guarantee else None
+
+
+def _exact(options: Options) -> bool:
+    """Whether the run is to prove every action optimal."""
+    return options.tolerance == 0 and options.rtol is None

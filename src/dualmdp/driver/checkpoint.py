@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats
+from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.errors import DualMDPError, InputError, show
 from dualmdp.core.goal import signed_range
+from dualmdp.core.mdp import END
 from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.core.transitions import Requests, Transitions
 from dualmdp.driver.options import Options
@@ -20,9 +21,12 @@ from dualmdp.io import archive, label_codes
 from dualmdp.sampling.endings import may_return_done
 from dualmdp.sampling.reads.fingerprint import describe as describe_labels
 from dualmdp.sampling.source import Source
+from dualmdp.sampling.tracing.source import TracingSource
 
 _WITNESSES = 32
 """Calls that a resumed run makes again. More would catch rarer edits, at the cost of their time."""
+
+_WITNESSES_AT_ONCE = 8
 
 _REPLAY_SECONDS = 30.0
 
@@ -62,7 +66,8 @@ def describe(options: Options) -> Snapshot:
 
 def version_for(options: Options) -> int:
     """The oldest format that can hold these options."""
-    return 2 if describe(options).keys() & _UNSAID else archive.version_for(options.goal)
+    newer = options.traces or describe(options).keys() & _UNSAID
+    return 2 if newer else archive.version_for(options.goal)
 
 
 @contextmanager
@@ -84,9 +89,11 @@ class Checkpoint:
         self._path = None if path is None else archive.as_path(path)
         self._same_step = same_step
         self._stored: Snapshot | None = None
+        self.noise: str | None = None  # That of the stored run.
         if self._path and self._path.exists():
             with archive.reading(self._path, "checkpoint") as state:
                 self._stored, self._seed = state, int(state["settings"]["seed"])
+                self.noise = state["settings"]["noise"]
         self._witnesses: list[list[Any]] = []
         self._wanted: Any = None
         self._saved_calls, self._saved_at, self._cost = -1, time.monotonic(), 0.0
@@ -155,6 +162,19 @@ class Checkpoint:
         kept = self._wanted[(self._wanted >= told) & (self._wanted < told + len(block))] - told
         if self._source.block_sizes[0] > 1:
             kept = np.arange(len(block) if told == 0 and len(block) == len(requests) else 0)
+        self._keep(requests, block, kept)
+
+    def call_witnesses(self, pairs: Ints) -> None:
+        """Traced pairs have no ordinary calls to serve as witnesses, so a few are made."""
+        if self._wanted is None or len(self._witnesses) >= _WITNESSES or not len(pairs):
+            return
+        chosen = pairs[:: len(pairs) // _WITNESSES_AT_ONCE + 1]
+        requests = Requests(chosen, np.zeros(len(chosen), np.int64))
+        block = self._source.replay(requests)
+        self.repeats += len(block)
+        self._keep(requests, block, np.flatnonzero(block.next_state >= END))  # Known states only.
+
+    def _keep(self, requests: Requests, block: Transitions, kept: Ints) -> None:
         columns = requests.pair, requests.draw, block.next_state, *block.payoffs[: self._payoffs]
         self._witnesses += map(
             list, zip(*(column[kept].tolist() for column in columns), strict=True)
@@ -255,6 +275,8 @@ def snapshot_of(run: Run, source: Source) -> Snapshot:
         "run": run.snapshot(),
         "side costs seen": sorted(source.names_seen),
     }
+    if isinstance(source, TracingSource):
+        snapshot["unopened"] = source.snapshot()
     if run.options.goal.objective.horizon:
         # A function cannot be stored, but its values can. The samples outlive one that fails.
         with suppress(DualMDPError):
@@ -283,6 +305,8 @@ def restore(run: Run, source: Source, stored: Snapshot) -> str | None:
                 f"and is now {worths[first]:.12g}"
             )
     run.restore(stored["run"])
+    if isinstance(source, TracingSource):
+        source.restore(stored["unopened"])
     source.names_seen.update(stored.get("side costs seen", ()))
     return None
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from dualmdp.core.arrays import Sparse, expected
-from dualmdp.core.errors import naming, show
+from dualmdp.core.errors import StateError, naming, show
 from dualmdp.core.known_model import KnownModel
 from dualmdp.core.mdp import MDP
 from dualmdp.core.objective import Objective
@@ -16,7 +16,7 @@ from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Certificate, Conclusion, Constraint, Solution
 from dualmdp.driver import exact_notes
 from dualmdp.driver.final_notes import final_notes
-from dualmdp.driver.options import Kind, Statement, options_for
+from dualmdp.driver.options import Kind, Options, Statement, options_for
 from dualmdp.driver.posed import posed
 from dualmdp.driver.side_names import limited_first
 from dualmdp.driver.status import status_of
@@ -30,11 +30,14 @@ _ANY_BOUND = float(np.finfo(float).max)
 """A tolerance of 0 asks for all that floating point can give, which any finite bound is."""
 
 
-class ModelStatement(Statement, Protocol):
+class Solvable(Protocol):
     known: KnownModel
     faulty: dict[str, str]
 
     def notes_for(self, objective: Objective) -> tuple[str, ...]: ...
+
+
+class ModelStatement(Solvable, Statement, Protocol): ...
 
 
 class WarmStart:
@@ -46,10 +49,9 @@ class WarmStart:
 
 
 class Exact:
-    """One model, with the options among a verb's `arguments`."""
+    """One model, and what is asked of it."""
 
-    def __init__(self, model: ModelStatement, arguments: Mapping[str, Any]) -> None:
-        options = options_for(Kind.MODEL, model, arguments)
+    def __init__(self, model: Solvable, options: Options) -> None:
         self._model, self._options = model, options
         goal, known = options.goal, model.known
         self.criterion = criterion_of(goal)
@@ -59,9 +61,14 @@ class Exact:
         finer = options.rtol is not None and options.rtol < RELATIVE_TOLERANCE
         self._tolerance = 0.0 if finer and options.tolerance is None else options.tolerance
 
-    def solve(self, warm: WarmStart) -> Conclusion:
+    @classmethod
+    def of(cls, model: ModelStatement, arguments: Mapping[str, Any]) -> "Exact":
+        """With the options among a verb's `arguments`."""
+        return cls(model, options_for(Kind.MODEL, model, arguments))
+
+    def solve(self, warm: WarmStart | None = None) -> Conclusion:
         with naming(self._model.known.space.states):
-            return self._solve(warm)
+            return self._solve(warm or WarmStart())
 
     def evaluate(self, policy: Any) -> Conclusion:
         with naming(self._model.known.space.states):
@@ -82,10 +89,22 @@ class Exact:
 
     def _evaluate(self, policy: Any) -> Conclusion:
         horizon = self._options.goal.objective.horizon
-        given = GivenPolicy(policy, self._model.known.space, stages=horizon)
+        given = policy
+        if not isinstance(given, GivenPolicy):
+            given = GivenPolicy(policy, self._model.known.space, stages=horizon)
         matrix = given.matrix()
         own = self.criterion.evaluate(self.mdp, matrix, self._tolerance)
-        best = self.criterion.optimise(self.mdp, self._tolerance)
+        regret, of_model = self._regret_of(own)
+        notes = self._endless_loss(own, "the policy risks") + of_model
+        found = self._conclude(matrix, own, regret, notes)
+        return replace(found, solution=given.reported(found.solution))
+
+    def _regret_of(self, own: Optimum) -> tuple[float, tuple[str, ...]]:
+        """A bound on a policy's regret, and notes on the optimum that it is compared with."""
+        try:
+            best = self.criterion.optimise(self.mdp, self._tolerance)
+        except StateError as fault:
+            return np.inf, (exact_notes.no_optimum(self._model.known.space, fault),)
         # Where even the best policy has an endless loss, no policy has any regret.
         avoidable = best.value > -np.inf
         shortfall = np.subtract(
@@ -93,10 +112,7 @@ class Exact:
         )
         regret = expected(self._start, shortfall)
         regret += best.error_from(self._start) + own.error_from(self._start)
-        notes = self._endless_loss(own, "the policy risks")
-        notes += self._endless_loss(best, "no policy avoids")
-        found = self._conclude(matrix, own, max(regret, 0.0), notes)
-        return replace(found, solution=given.reported(found.solution))
+        return max(regret, 0.0), self._endless_loss(best, "no policy avoids")
 
     def _within_limits(self, warm: WarmStart) -> Conclusion:
         goal, known, start = self._options.goal, self._model.known, self._start

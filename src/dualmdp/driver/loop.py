@@ -3,13 +3,17 @@
 import math
 
 from dualmdp.core.errors import DualMDPError, InputError, UnsoundError
+from dualmdp.core.traces import Explorations
+from dualmdp.core.transitions import Requests
 from dualmdp.driver.checkpoint import Checkpoint
 from dualmdp.driver.run import Run
+from dualmdp.driver.traced_run import TracedRun
 from dualmdp.report.progress import Update
 from dualmdp.sampling.dispatch import Dispatcher, Waiting
 from dualmdp.sampling.rules.audit import Audit
-from dualmdp.sampling.source import Source
+from dualmdp.sampling.source import Answers, Source
 from dualmdp.sampling.state_rules import endless
+from dualmdp.sampling.tracing.source import TracingSource
 
 
 def drive(
@@ -30,22 +34,20 @@ def drive(
         while (schedule := run.ask()) is not None:
             end = min(len(schedule), run.position + run.budget - run.calls)
             for requests, answers in dispatcher.answers(schedule, run.position, end, waiting):
-                reading = source.read(requests, answers)
-                if isinstance(reading.failure, UnsoundError):
-                    run.sound = False
-                checkpoint.remember(run.told, requests, reading.transitions)
-                audit.keep(requests, reading.transitions)
-                run.spend(reading.calls, len(reading.transitions))
-                run.tell(reading.transitions)
+                if isinstance(requests, Explorations):
+                    failure = _tell_traces(run, source, requests, answers, checkpoint)
+                else:
+                    failure = _tell_samples(run, source, requests, answers, checkpoint, audit)
                 update(run.calls, run.budget, run.regret)
-                if reading.failure is not None:
-                    raise reading.failure
+                if failure is not None:
+                    raise failure
                 checkpoint.save_if_due(run)
             if run.position < end:
                 break
             source.check_side_costs_seen(finished=False)
-            with waiting():
-                _catch_up(audit, run)
+            if not isinstance(schedule, Explorations):  # They make their own checks.
+                with waiting():
+                    _catch_up(audit, run)
         checkpoint.save(run)
         _check_discovery_ended(run)
         if run.told:
@@ -62,6 +64,35 @@ def drive(
         if run.options.budget is None:
             run.spend_on_audit(audit.calls)
     return True
+
+
+def _tell_samples(
+    run: Run,
+    source: Source,
+    requests: Requests,
+    answers: Answers,
+    checkpoint: Checkpoint,
+    audit: Audit,
+) -> BaseException | None:
+    """Gives what stopped the block, if anything did."""
+    reading = source.read(requests, answers)
+    if isinstance(reading.failure, UnsoundError):
+        run.sound = False
+    checkpoint.remember(run.told, requests, reading.transitions)
+    audit.keep(requests, reading.transitions)
+    run.spend(reading.calls, len(reading.transitions))
+    run.tell(reading.transitions)
+    return reading.failure
+
+
+def _tell_traces(
+    run: Run, source: Source, requests: Explorations, answers: Answers, checkpoint: Checkpoint
+) -> BaseException | None:
+    assert isinstance(run, TracedRun) and isinstance(source, TracingSource)
+    traces, failure = source.read_traces(requests, answers)
+    run.tell_traces(traces)
+    checkpoint.call_witnesses(traces.pair[~traces.given_up])
+    return failure
 
 
 def _catch_up(audit: Audit, run: Run) -> None:

@@ -85,7 +85,7 @@ def _executor(name: str, value: Any) -> Executor:
 
 
 _guarantee = partial(checks.one_of, options=("asymptotic", "rigorous", None))
-_noise = partial(checks.one_of, options=("structured", "independent"))
+_noise = partial(checks.one_of, options=("traced", "structured", "independent"))
 _confidence = _number(lambda x: 0 < x < 1, "between 0 and 1, such as 0.95")
 _share = _number(lambda x: 0 < x < 1, "a share between 0 and 1, such as 0.01")
 _seconds = _number(lambda x: 0 < x < math.inf, "a positive number of seconds")
@@ -96,12 +96,14 @@ class Options:
     """What the user asked of a verb, checked. `learn` describes each option.
 
     `goal` has taken in `start`, the ranges and the constraints. `guarantee` is None wherever no
-    certificate can be had, and `seed` is drawn if it was not given.
+    certificate can be had, and `seed` is drawn if it was not given. `noise` is "traced" only where
+    tracing is tried. `unless_traced` is why the options cannot be met by sampling, if they cannot.
     """
 
     kind: Kind
     goal: Goal
     seed_given: bool = False
+    unless_traced: str | None = None
     start: Any = _option(None, _as_given, Kind.ANY)
     tolerance: float | None = _option(None, checks.amount, Kind.ANY)
     rtol: float | None = _option(None, _share, Kind.ANY)
@@ -115,7 +117,7 @@ class Options:
     seed: Any = _option(None, partial(checks.whole, least=0), Kind.ESTIMATED)
     budget: int | None = _option(None, checks.whole, Kind.SAMPLED)
     method: str = _option("guided", _method, Kind.SAMPLED)
-    noise: str = _option("structured", _noise, Kind.SAMPLED)
+    noise: Any = _option(None, _noise, Kind.SAMPLED)
     time_limit: float | None = _option(None, _seconds, Kind.SIMULATOR)
     workers: int = _option(1, checks.whole, Kind.SIMULATOR)
     executor: Executor | None = _option(None, _executor, Kind.SIMULATOR)
@@ -126,6 +128,10 @@ class Options:
     @property
     def composed(self) -> bool:
         return self.method not in WHOLE_METHODS
+
+    @property
+    def traces(self) -> bool:
+        return bool(self.noise == "traced")
 
     @property
     def keeps_model(self) -> bool:
@@ -139,7 +145,8 @@ class Options:
     def open_ended(self) -> bool:
         """Whether the run is expected to stop before its budget is spent."""
         unlimited = self.kind == Kind.LEARNER and self.budget is None
-        return unlimited or self.has_tolerance or self.time_limit is not None
+        stops = self.has_tolerance or self.time_limit is not None
+        return unlimited or stops or self.unless_traced is not None
 
     def budget_for(self, space: Space) -> int:
         if self.budget or self.kind == Kind.LEARNER:
@@ -151,7 +158,9 @@ class Options:
 DECLARED = {each.name: each for each in fields(Options) if each.metadata}
 
 
-def options_for(kind: Kind, problem: Statement, arguments: Mapping[str, Any]) -> Options:
+def options_for(
+    kind: Kind, problem: Statement, arguments: Mapping[str, Any], traceable: bool = False
+) -> Options:
     """Check those of a verb's arguments that are options. One that would do nothing is refused."""
     given = {}
     for name, declared in DECLARED.items():
@@ -162,25 +171,29 @@ def options_for(kind: Kind, problem: Statement, arguments: Mapping[str, Any]) ->
         if kind not in declared.metadata["kinds"] and not _asks_nothing(value, declared.default):
             raise InputError(f"{name} concerns sampling, and {_WHY_NOT[kind]}")
         given[name] = value
-    goal = _goal(kind, problem, objective_of(arguments), given)
+    goal = _goal(problem, objective_of(arguments), given)
     options = Options(kind, goal, seed_given="seed" in given, **given)
     if kind == Kind.MODEL:
         return options
+    if options.noise in (None, "traced"):
+        options = replace(options, noise="traced" if traceable else "structured")
     _check_together(options)
-    certified = (
-        options.composed and (goal.reward_range or goal.limits) and not missing_promise(goal)
-    )
+    if (obstacle := _obstacle_to_sampling(options)) and not options.traces:
+        raise InputError(obstacle)
+    promised = (goal.reward_range or goal.limits) and not (obstacle or missing_promise(goal))
+    certified = options.composed and promised
     # A log is the same every time, and so should its result be.
     drawn = 0 if kind == Kind.LOG else secrets.randbits(48)
     guarantee = options.guarantee if certified else None
-    return replace(options, guarantee=guarantee, seed=given.get("seed", drawn))
+    seed = given.get("seed", drawn)
+    return replace(options, guarantee=guarantee, seed=seed, unless_traced=obstacle)
 
 
 def _asks_nothing(value: Any, default: Any) -> bool:
     return value is False or value in (default, {})
 
 
-def _goal(kind: Kind, problem: Statement, objective: Objective, given: dict[str, Any]) -> Goal:
+def _goal(problem: Statement, objective: Objective, given: dict[str, Any]) -> Goal:
     """The problem's own goal, with what the options that were given override or add."""
     goal, limits = problem.goal(objective), []
     if objective.average:
@@ -188,12 +201,6 @@ def _goal(kind: Kind, problem: Statement, objective: Objective, given: dict[str,
     ranges = problem.side_cost_ranges | given.get("side_cost_ranges", {})
     for name, limit in given.get("constraints", {}).items():
         ends = next((ranges[each] for each in spellings(name, ranges)), None)
-        if kind != Kind.MODEL and not ends:
-            raise InputError(
-                f"the constraint on {name!r} needs "
-                f"side_cost_ranges={{{name!r}: (lowest, highest)}}: "
-                "without them, a cost that was never sampled could be of any size"
-            )
         limits.append(CostLimit(name, limit, *ends or ()))
     if "reward_range" in given:
         goal = replace(goal, reward_range=signed_range(given["reward_range"], goal.minimize))
@@ -232,52 +239,60 @@ def _check_together(options: Options) -> None:
             "constraints are kept by a certificate, so they need method 'guided' or 'uniform', a "
             "guarantee, and no tolerance of 0"
         )
-    if goal.limits and (missing := missing_promise(goal)):
-        raise InputError(f"constraints are kept by a certificate, which needs {missing}")
-    if options.guarantee == "rigorous":
-        _check_rigorous(options)
-    for promise in "value_range", "longest_run":
-        if getattr(options, promise) and not goal.limits:
-            _require_certificate(promise, options)
-    if options.has_tolerance:
-        _require_certificate("rtol" if options.tolerance is None else "tolerance", options)
-    elif options.guarantee == "rigorous":
-        _require_certificate("guarantee='rigorous'", options)
-    elif options.confidence != Options.confidence and not goal.limits:
-        _require_certificate("confidence", options)
-    if options.tolerance == 0 and goal.discovering:
-        raise InputError(
-            "tolerance=0 cannot be proved while a state may still be undiscovered; "
-            "list the states, or give a positive tolerance"
-        )
-
-
-def _check_rigorous(options: Options) -> None:
-    if options.goal.discounts_by_duration:
-        raise InputError(
-            "guarantee='rigorous' rests on counts of next states, and under a discount each is "
-            "weighted by its duration; use guarantee='asymptotic'"
-        )
-    if options.goal.objective.average and options.tolerance == 0:
-        raise InputError(
-            "under the average, guarantee='rigorous' bounds the gain and not each action's "
-            "advantage, so it cannot prove tolerance=0; give a positive tolerance"
-        )
-
-
-def _require_certificate(asked: str, options: Options) -> None:
-    """Refuse the option `asked` if the run will have no certificate for it to act on."""
-    if not options.composed:
+    if (asked := _asking_for_a_certificate(options)) and not options.composed:
         raise InputError(
             f"{asked} needs a certificate, and method {options.method!r} keeps no counts to make "
             "one; give a budget only, or use method 'guided'"
         )
-    if options.guarantee is None:
+    if asked and options.guarantee is None:
         raise InputError(f"{asked} needs a certificate, which guarantee=None turns off")
-    if options.goal.reward_range is None:
-        raise InputError(
+
+
+def _asking_for_a_certificate(options: Options) -> str | None:
+    """An option that would have nothing to act on without a bound on regret."""
+    if options.has_tolerance:
+        return "rtol" if options.tolerance is None else "tolerance"
+    if options.guarantee == "rigorous":
+        return "guarantee='rigorous'"
+    if options.goal.limits:
+        return None
+    if options.confidence != Options.confidence:
+        return "confidence"
+    return next((name for name in ("value_range", "longest_run") if getattr(options, name)), None)
+
+
+def _obstacle_to_sampling(options: Options) -> str | None:
+    """Why samples cannot give what the options ask for. A wholly traced step still can."""
+    goal, rigorous = options.goal, options.guarantee == "rigorous"
+    for limit in goal.limits:
+        if limit.high == math.inf:
+            return (
+                f"the constraint on {limit.name!r} needs "
+                f"side_cost_ranges={{{limit.name!r}: (lowest, highest)}}: "
+                "without them, a cost that was never sampled could be of any size"
+            )
+    if goal.limits and (missing := missing_promise(goal)):
+        return f"constraints are kept by a certificate, which needs {missing}"
+    if rigorous and goal.discounts_by_duration:
+        return (
+            "guarantee='rigorous' rests on counts of next states, and under a discount each is "
+            "weighted by its duration; use guarantee='asymptotic'"
+        )
+    if rigorous and goal.objective.average and options.tolerance == 0:
+        return (
+            "under the average, guarantee='rigorous' bounds the gain and not each action's "
+            "advantage, so it cannot prove tolerance=0; give a positive tolerance"
+        )
+    if (asked := _asking_for_a_certificate(options)) and goal.reward_range is None:
+        return (
             f"{asked} needs reward_range=(lowest, highest), the limits of one step's reward "
             "or cost: without them, a loss that was never sampled could be of any size"
         )
-    if missing := missing_promise(options.goal):
-        raise InputError(f"{asked} needs {missing}")
+    if asked and (missing := missing_promise(goal)):
+        return f"{asked} needs {missing}"
+    if options.tolerance == 0 and goal.discovering:
+        return (
+            "tolerance=0 cannot be proved while a state may still be undiscovered; "
+            "list the states, or give a positive tolerance"
+        )
+    return None

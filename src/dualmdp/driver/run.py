@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from dualmdp.certificates.bound import Bound
+from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import InputError, StateError, UnsoundError, naming, show
 from dualmdp.core.objective import ending_run
 from dualmdp.core.snapshot import Snapshot, checked
@@ -148,7 +149,7 @@ class Run:
                 raise InputError(faults[0])
             solution = replace(solution, value=np.full(len(solution.value), np.nan))
         elif options.keeps_model:
-            solution = solution.with_side_costs(self._side_costs.means())
+            solution = solution.with_side_costs(self._side_cost_means())
         start = self.space.distribution(options.goal.start)
         # Discovery may find a state in its last calls, long after the others were all tried.
         found_late = options.goal.discovering and len(self.history) > 1
@@ -215,10 +216,17 @@ class Run:
     def _shown_bound(self) -> Bound | None:
         """The present look's bound, unless something that it rests on is missing."""
         look = self._look
-        founded = self.sound and self.options.goal.reward_range is not None
-        if not (look and look.bound and founded and look.solution.within_limits):
+        if not (look and look.bound and self._founded and look.solution.within_limits):
             return None
         return look.bound if look.bound.regret < np.inf and not look.bound.contradicted else None
+
+    @property
+    def _founded(self) -> bool:
+        """Whether the promises hold that a certificate rests on."""
+        return self.sound and self.options.goal.reward_range is not None
+
+    def _side_cost_means(self) -> dict[str, Floats]:
+        return self._side_costs.means()
 
     def _check_states(self) -> None:
         goal = self.options.goal
@@ -245,8 +253,12 @@ class Run:
             return _GROWTH
         if bound.regret == np.inf:
             return _MOST_GROWTH
-        aim = max(options.tolerance or 0, (options.rtol or 0) * abs(bound.estimate.start_value))
-        if not aim:
+        if not (aim := self._aim(bound)):
             return _GROWTH_NEAR_TOLERANCE
         growth = _GROWTH_NEAR_TOLERANCE * np.log(max(bound.regret / aim, 1))
         return float(np.clip(growth, _LEAST_GROWTH, _MOST_GROWTH))
+
+    def _aim(self, bound: Bound) -> float:
+        """About the regret at which the run will stop."""
+        tolerance, rtol = self.options.tolerance, self.options.rtol
+        return max(tolerance or 0, (rtol or 0) * abs(bound.estimate.start_value))

@@ -1,5 +1,6 @@
 """A run on a simulator, with the user's workers, checkpoint and progress bar."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -11,6 +12,7 @@ from dualmdp.core.goal import Goal
 from dualmdp.core.objective import Objective
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.solution import Conclusion, Status
+from dualmdp.core.space import Space
 from dualmdp.core.units import Units
 from dualmdp.driver import assembly
 from dualmdp.driver.checkpoint import Checkpoint, opened
@@ -18,22 +20,29 @@ from dualmdp.driver.interrupts import Interrupts
 from dualmdp.driver.loop import drive
 from dualmdp.driver.options import Kind, Options, Statement, options_for
 from dualmdp.driver.run import Run
+from dualmdp.driver.traced_run import TracedRun, Untraceable
+from dualmdp.methods.traced import Traced
 from dualmdp.report.progress import progress_bar
 from dualmdp.sampling.bits import Noise
 from dualmdp.sampling.dispatch import Dispatcher
 from dualmdp.sampling.plain import PlainSource
 from dualmdp.sampling.source import Source
 from dualmdp.sampling.state_rules import StateRules
+from dualmdp.sampling.tracing.source import TracingSource
 
 _MOST_PROCESSES = 512
+
+_NO_MODEL = "the step cannot be traced whole, so it has no exact model."
+_WHOLE = "A step that can be traced whole would do without that, but this one cannot."
 
 
 class SimulatorStatement(Statement, Protocol):
     step: Callable[..., Any]
     structured: bool
+    traceable: bool
     state_rules: StateRules
 
-    def source(self, goal: Goal, noise: Callable[[int], Noise]) -> Source: ...
+    def source(self, goal: Goal, noise: Callable[[int], Noise], traced: bool = False) -> Source: ...
 
     def notes_for(self, objective: Objective) -> tuple[str, ...]: ...
 
@@ -42,15 +51,39 @@ class Session:
     """Learns, or evaluates a `policy`, with the options among a verb's `arguments`."""
 
     def __init__(
-        self, simulator: SimulatorStatement, arguments: Mapping[str, Any], policy: Any = None
+        self,
+        simulator: SimulatorStatement,
+        arguments: Mapping[str, Any],
+        policy: Any = None,
+        may_trace: bool | None = None,
     ) -> None:
-        self._simulator, self._policy = simulator, policy
-        self._options = options_for(Kind.SIMULATOR, simulator, arguments)
+        """Unless `may_trace` says otherwise, only the guided method traces."""
+        self._simulator, self._arguments, self._policy = simulator, arguments, policy
+        if may_trace is None:
+            may_trace = arguments.get("method", "guided") == "guided"
+        self._traceable = simulator.traceable and may_trace
+        self.options = self._options_with(None)
 
     def sample(self, as_result: Callable[[Conclusion], Any]) -> Conclusion:
         """If an error stops the run, `as_result` makes its ``result`` of the outcomes so far."""
-        with opened(self._options.checkpoint, self._options.same_step) as checkpoint:
+        with opened(self.options.checkpoint, self.options.same_step) as checkpoint:
+            if checkpoint.noise:
+                self.options = self._options_with(checkpoint.noise)
             return self._sample(checkpoint, as_result)
+
+    def trace(self) -> tuple[Traced, tuple[str, ...]]:
+        """Open every box, and solve nothing. Also gives the notes on the step."""
+        options = replace(self.options, unless_traced=_NO_MODEL)
+        source, run = self._set_up(options, None)
+        assert isinstance(run, TracedRun)
+        with Interrupts() as interrupts, opened(None, False) as checkpoint:
+            try:
+                finished = self._drive(run, source, checkpoint, interrupts)
+            except Untraceable:
+                raise InputError(" ".join([_NO_MODEL, *_obstacles(source)])) from None
+        if not finished:
+            raise KeyboardInterrupt
+        return run.traced, self._notes
 
     def at_objectives(
         self, objectives: Sequence[Objective], whole: Conclusion
@@ -60,45 +93,78 @@ class Session:
         varied = "horizon" if len({each.horizon for each in objectives}) > 1 else "discount"
         shared = f"There is no certificate: the same samples served every {varied}."
         for objective in objectives:
-            options = replace(self._options, goal=replace(self._options.goal, objective=objective))
-            run = Run(options, space, assembly.method_for(options, space, self._noise, None))
+            options = replace(self.options, goal=replace(self.options.goal, objective=objective))
+            run = _run(options, space, self._noise, None)
             run.restore(stored)
             found = run.conclude(interrupted=whole.status == Status.INTERRUPTED)
-            notes = (*self._simulator.notes_for(objective), *self._notes, shared)
+            notes = (*self._simulator.notes_for(objective), *self._notes)
+            notes += found.notes if found.certificate else (shared,)
             yield replace(found, calls=whole.calls, history=(), notes=notes)
 
     def _sample(self, checkpoint: Checkpoint, as_result: Callable[[Conclusion], Any]) -> Conclusion:
-        simulator, options = self._simulator, checkpoint.seeded(self._options)
-        noise = partial(assembly.noise_for, options, simulator.structured)
-        source = simulator.source(options.goal, noise)
-        given = None
-        if self._policy is not None:
-            given = GivenPolicy(self._policy, source.space, stages=options.goal.objective.horizon)
-        method = assembly.method_for(options, source.space, source.noise, given)
-        run = self._run = Run(options, source.space, method)
-        self._noise = source.noise
-        roots, units = _roots(simulator, source), Units.of(options.goal).suffix
-        dispatcher = _dispatcher(source, roots, options)
+        options = checkpoint.seeded(self.options)
+        source, run = self._set_up(options, self._policy)
         with Interrupts() as interrupts:
             try:
-                with closing(dispatcher), progress_bar(options.progress, units) as update:
-                    with interrupts.allowed():
-                        checkpoint.attach(run, source, roots, "evaluate" if given else "learn")
-                    finished = drive(
-                        run, source, dispatcher, interrupts.allowed, checkpoint, update
-                    )
+                finished = self._drive(run, source, checkpoint, interrupts)
                 if not (finished or run.told):
                     raise KeyboardInterrupt
                 found = run.conclude(interrupted=not finished)
+            except Untraceable as error:
+                raise InputError(" ".join([f"{error}.", _WHOLE, *_obstacles(source)])) from None
             except DualMDPError as error:
-                if run.told and not (checkpoint.refused or (given and given.failed)):
+                if run.told and not (checkpoint.refused or (self._given and self._given.failed)):
                     with suppress(DualMDPError):  # The error may be that there is no result.
                         error.result = as_result(run.conclude(interrupted=True))
                 raise
-        self._notes = (*dispatcher.notes, *source.notes)
-        repeats = dispatcher.repeats + checkpoint.repeats
-        notes = (*simulator.notes_for(options.goal.objective), *self._notes, *found.notes)
-        return replace(found, repeats=repeats, notes=notes)
+        notes = (*self._simulator.notes_for(options.goal.objective), *found.notes, *self._notes)
+        return replace(found, repeats=self._repeats, notes=notes)
+
+    def _set_up(self, options: Options, policy: Any) -> tuple[Source, Run]:
+        simulator, goal = self._simulator, options.goal
+        noise = partial(assembly.noise_for, options, simulator.structured)
+        source = simulator.source(goal, noise, options.traces)
+        if isinstance(source, TracingSource) and options.time_limit:
+            source.deadline = time.time() + options.time_limit
+        self._given, self._noise = None, source.noise
+        if policy is not None:
+            far = options.traces and goal.discovering
+            self._given = GivenPolicy(
+                policy, source.space, stages=goal.objective.horizon, partial=far
+            )
+        self._run = _run(options, source.space, source.noise, self._given)
+        return source, self._run
+
+    def _drive(
+        self, run: Run, source: Source, checkpoint: Checkpoint, interrupts: Interrupts
+    ) -> bool:
+        """Gives False after Ctrl-C."""
+        options, roots = run.options, _roots(self._simulator, source)
+        dispatcher, units = _dispatcher(source, roots, options), Units.of(options.goal).suffix
+        with closing(dispatcher), progress_bar(options.progress, units) as update:
+            with interrupts.allowed():
+                checkpoint.attach(run, source, roots, "evaluate" if self._given else "learn")
+            finished = drive(run, source, dispatcher, interrupts.allowed, checkpoint, update)
+        self._notes = (*dispatcher.notes, *source.notes, *_obstacles(source))
+        self._repeats = dispatcher.repeats + checkpoint.repeats
+        return finished
+
+    def _options_with(self, noise: str | None) -> Options:
+        """The options, with this noise unless the user gave one."""
+        arguments = self._arguments
+        if arguments.get("noise") is None:
+            arguments = {**arguments, "noise": noise}
+        return options_for(Kind.SIMULATOR, self._simulator, arguments, self._traceable)
+
+
+def _run(options: Options, space: Space, noise: Noise, given: GivenPolicy | None) -> Run:
+    if options.traces:
+        return TracedRun(options, space, assembly.traced_for(options, space, noise, given))
+    return Run(options, space, assembly.method_for(options, space, noise, given))
+
+
+def _obstacles(source: Source) -> list[str]:
+    return list(map(str, source.obstacles)) if isinstance(source, TracingSource) else []
 
 
 def _roots(simulator: SimulatorStatement, source: Source) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -76,6 +76,18 @@ class PayoffSums:
         return PayoffSums(records, self.sizes)
 
 
+class Tracing(NamedTuple):
+    """Which pairs are traced, and their probabilities of an unknown outcome and of an end.
+
+    `sampled` has the other pairs alone.
+    """
+
+    pairs: Bools
+    unexplored: Floats
+    ending: Floats
+    sampled: "Successors"
+
+
 @dataclass(frozen=True)
 class Successors:
     """Where each pair's outcomes led.
@@ -96,6 +108,8 @@ class Successors:
         Sums of weights, and numbers of outcomes.
     weight_extremes : two (pairs,) arrays, or None
         Each pair's least and greatest α^τ so far, and 1 if it has no outcome.
+    tracing : Tracing or None
+        If some pairs are traced. Their `endings` only say whether there is any.
     """
 
     space: Space
@@ -107,6 +121,15 @@ class Successors:
     visits: Ints | Floats
     group_sizes: Ints
     weight_extremes: tuple[Floats, Floats] | None = None
+    tracing: Tracing | None = None
+
+    @property
+    def ending(self) -> Floats:
+        """Each pair's chance of ending the run, which is 1 if it has no outcome."""
+        counted = np.where(self.sizes > 0, self.endings / np.maximum(self.sizes, 1), 1.0)
+        return (
+            np.where(self.tracing.pairs, self.tracing.ending, counted) if self.tracing else counted
+        )
 
     @property
     def groups(self) -> int:
@@ -119,6 +142,8 @@ class Successors:
         for each group, and `spare` more for the caller. The squares of a row sum to the variance
         of the pair's mean, and the products of two to their covariance.
         """
+        if self.tracing:
+            return self.tracing.sampled.deviations(payoff, future, spare)
         deviations = np.empty((len(self.sizes), self.groups + spare))
         rows = self.transitions.indptr, self.transitions.indices, self.entry
         counting.deviate(*rows, self.visits, self.group_sizes, payoff.records, future, deviations)
@@ -174,7 +199,7 @@ class Counts:
         self._affordable = _UNCHECKED_BYTES
 
     @classmethod
-    def for_goal(cls, goal: Goal, space: Space, groups: int, interleaved: bool) -> "Counts":
+    def for_goal(cls, goal: Goal, space: Space, groups: int, interleaved: bool) -> Self:
         """Empty counts of all that an estimate for this goal needs."""
         names, timing = counted_costs(goal), None
         if goal.duration is not None:

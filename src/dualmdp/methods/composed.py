@@ -36,25 +36,23 @@ class Composed:
     certifier: Certifier | None
     allocator: Allocator
     survey: Survey
+    reach: Reach
     choice: Choice | None = None
     _bound: Bound | None = None
     _guess: Floats = field(default_factory=lambda: np.zeros(0))
 
-    def __post_init__(self) -> None:
-        self._reach = Reach(self.goal, self.evidence.counts)
-
     @property
     def surveying(self) -> bool:
-        if self.goal.discovering and self.goal.objective.horizon:
-            self.survey.reopen((self.evidence.requested() == 0) & self._reach.pairs())
+        if self.reach.changes:
+            self.survey.reopen((self.evidence.requested() == 0) & self.reach.pairs())
         return not self.survey.finished(self.evidence.counts.space.pairs)
 
     def ask(self, allowance: int, growth: float) -> Schedule:
         requested = self.evidence.requested()
         if self.surveying:
-            pairs, calls = self.survey.next_calls(requested, allowance, self._reach.pairs())
+            pairs, calls = self.survey.next_calls(requested, allowance, self.reach.pairs())
         else:
-            in_play = np.flatnonzero(self._reach.pairs())
+            in_play = np.flatnonzero(self.reach.pairs())
             extra = self._allocate(in_play, requested[in_play], allowance, growth)
             pairs, calls = in_play[extra > 0], extra[extra > 0]
             assert 0 < calls.sum() <= allowance, "the allocator must keep to the allowance"
@@ -75,7 +73,7 @@ class Composed:
         choice = self.choice = self.chooser.choose(estimates, self._guess, certify)
         if self.certifier:
             self._bound = choice.use.bound() if choice.use else certify(choice.estimate)
-        return Look(self._reach.reported(choice.solution), self._bound)
+        return Look(self.reach.reported(choice.solution), self._bound)
 
     def snapshot(self) -> Snapshot:
         own = {"survey": list(astuple(self.survey)), "guess": self._guess}

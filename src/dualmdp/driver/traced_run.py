@@ -1,0 +1,215 @@
+"""A run that traces the pairs that it can, and samples the others."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from dualmdp.choosers.base import Given
+from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.errors import InfeasibleError, InputError, UnsoundError
+from dualmdp.core.snapshot import Snapshot, checked
+from dualmdp.core.solution import Certificate, Conclusion, Round
+from dualmdp.core.space import Space
+from dualmdp.core.traces import TINY, Explorations, Traces
+from dualmdp.core.transitions import Schedule, Transitions
+from dualmdp.driver.exact import Exact
+from dualmdp.driver.options import DEFAULT_BUDGET, Kind, Options
+from dualmdp.driver.promises import check_promises
+from dualmdp.driver.run import Run
+from dualmdp.driver.status import status_of
+from dualmdp.driver.traced_model import TracedModel
+from dualmdp.driver.traced_notes import broken_promise, on_tracing
+from dualmdp.evidence.traced import Standing
+from dualmdp.methods.base import Look
+from dualmdp.methods.traced import Traced
+
+_MOST_BOXES = 4096
+"""A pair with more boxes is sampled however large the budget is, if sampling can serve at all."""
+
+_BOXES_FOR_A_TOLERANCE = 4 * DEFAULT_BUDGET[0]
+"""About the calls of a pair that sampling needs to certify 1% on an ordinary problem."""
+
+_ROUNDING = 1e-11
+"""The error of a traced value, as a share of the largest, from rounding in the probabilities."""
+
+
+class Untraceable(InputError):
+    """The options could only have been met by tracing the whole step."""
+
+
+class TracedRun(Run):
+    """Explorations count as outcomes told, one for each of their calls."""
+
+    def __init__(self, options: Options, space: Space, traced: Traced) -> None:
+        super().__init__(options, space, traced.composed)
+        self.traced = traced
+        self._broken: str | None = None
+
+    def ask(self) -> Schedule | None:
+        if not self.round_over and isinstance(self._schedule, Explorations):
+            self._check_traceable()
+            return self._schedule if self.calls < self.budget else None
+        if self.round_over and (explorations := self._explorations()):
+            self._schedule, self.position = explorations, 0
+            return explorations
+        self._check_traceable()
+        return super().ask() if self.traced.needs_samples or not self.round_over else None
+
+    def tell_traces(self, traces: Traces) -> None:
+        calls = int(traces.calls.sum())
+        self.spend(calls, len(traces))
+        self.told, self._look = self.told + calls, None
+        self.traced.outcomes.add(traces)
+        self._broken = self._broken or self._promise_broken_by(traces.outcomes)
+
+    def look(self) -> Look:
+        self.traced.certify_as_fits()
+        return super().look()
+
+    def conclude(self, interrupted: bool = False, waiting: bool = False) -> Conclusion:
+        found = None
+        if self.traced.exact:
+            with suppress(InfeasibleError):  # A run gives the policy that comes nearest instead.
+                found = self._solved()
+        if found is None:
+            found = super().conclude(interrupted, waiting)
+            solution = replace(found.solution, spent=self._calls_by_pair())
+            found = replace(found, solution=solution)
+            if found.certificate and self.traced.is_certain:
+                found = replace(found, certificate=_certain(found.certificate, solution))
+        notes = [*on_tracing(self.traced, found), *broken_promise(self._broken), *found.notes]
+        return replace(found, notes=tuple(notes))
+
+    def snapshot(self) -> Snapshot:
+        stored, schedule = super().snapshot() | {"broken promise": self._broken}, self._schedule
+        if isinstance(schedule, Explorations):
+            stored["explorations"] = [schedule.enough[self.position :], schedule.limit]
+        return stored
+
+    def restore(self, stored: Snapshot) -> None:
+        super().restore(stored)
+        self._broken = stored["broken promise"]
+        if "explorations" in stored:
+            left, (enough, limit) = self._schedule.runs_from(0), stored["explorations"]
+            enough = checked(enough, float, left[0].shape, 0, 1)
+            self._schedule = Explorations(left[0], left[1], enough, int(limit))
+
+    def _explorations(self) -> Explorations | None:
+        traced, options = self.traced, self.options
+        self._check_traceable()
+        allowance, limit = self.budget - self.calls, self._limit()
+        # Limits are kept more cheaply by knowing everything than by leaving a margin.
+        shallow = bool(options.tolerance or options.rtol) and not options.goal.limits
+        shallow = shallow and not self._must_be_whole
+        first = traced.first_explorations(limit, allowance - self._kept_for_sampling(), shallow)
+        if first or not traced.has_unopened:
+            return first
+        if traced.needs_samples or not shallow:
+            return traced.further_explorations(limit, allowance, None, 0.0)
+        self.look()
+        if self.certified:
+            return None
+        bound = self._shown_bound()
+        kept = self._aim(bound) / bound.regret if bound and bound.regret else 0.0
+        return traced.further_explorations(limit, allowance, bound, kept)
+
+    def _limit(self) -> int:
+        """The calls that a pair's boxes are worth."""
+        share = self.budget // self.space.pairs
+        if self._must_be_whole:
+            return share
+        return min(share, _BOXES_FOR_A_TOLERANCE if self.options.has_tolerance else _MOST_BOXES)
+
+    def _kept_for_sampling(self) -> int:
+        """Enough to try every pair if tracing fails, also those that are not yet discovered."""
+        if self._must_be_whole:
+            return 0
+        if self.options.goal.discovering and self.options.budget:
+            return self.budget // 2
+        return self.space.pairs
+
+    @property
+    def _must_be_whole(self) -> bool:
+        return bool(self.options.unless_traced or self._broken)
+
+    def _check_traceable(self) -> None:
+        if not (self._must_be_whole and self.traced.needs_samples):
+            return
+        if self._broken:
+            self.sound = False
+            raise UnsoundError(self._broken)
+        raise Untraceable(self.options.unless_traced)
+
+    def _promise_broken_by(self, outcomes: Transitions) -> str | None:
+        """A step that is traced whole needs no promise, so a broken one does not yet stop it."""
+        assert outcomes.weight is not None
+        likely = outcomes.weight > TINY
+        columns = outcomes.pair[likely], outcomes.next_state[likely], outcomes.payoffs[:, likely]
+        try:
+            if likely.any():
+                check_promises(Transitions(*columns, outcomes.side_names), self.options, self.space)
+        except UnsoundError as error:
+            return str(error)
+        return None
+
+    @property
+    def _founded(self) -> bool:
+        """Once only tiny boxes are unknown, the range of the others stands in for a promise."""
+        traced = self.traced
+        if traced.is_certain and traced.finished:
+            return self.sound
+        return super()._founded and not self._must_be_whole
+
+    def _side_cost_means(self) -> dict[str, Floats]:
+        means, outcomes = super()._side_cost_means(), self.traced.outcomes
+        traced, boxes = outcomes.are(Standing.TRACED), outcomes.boxes()
+        names = dict.fromkeys([*means, *(name for name in boxes.payoffs if name is not None)])
+        known = {name: 0.0 - boxes.mean(x) for name, x in boxes.payoffs.items()}
+        return {
+            name: np.where(traced, known.get(name, 0.0), means.get(name, 0.0)) for name in names
+        }
+
+    def _calls_by_pair(self) -> Ints:
+        """A pair that was given up has nothing to show for the calls that tried to trace it."""
+        outcomes = self.traced.outcomes
+        tracing: Ints = outcomes.pairs["calls"] * outcomes.are(Standing.TRACED)
+        return self.traced.blend.sizes + tracing
+
+    def _solved(self) -> Conclusion:
+        """The conclusion of an exact solve, as that of this run."""
+        options, chooser = self.options, self.traced.composed.chooser
+        self._check_states()
+        finest = 0.0 if options.has_tolerance else None
+        model = TracedModel(self.traced.outcomes, options.goal)
+        exact = Exact(model, Options(Kind.MODEL, options.goal, tolerance=finest))
+        found = exact.evaluate(chooser.policy) if isinstance(chooser, Given) else exact.solve()
+        assert found.certificate
+        solution = self.traced.reach.reported(replace(found.solution, spent=self._calls_by_pair()))
+        certificate = _certain(found.certificate, solution)
+        regret, (low, high) = certificate.regret, certificate.value_interval
+        met = None
+        if options.has_tolerance:
+            allowed = max(options.tolerance or 0, (options.rtol or 0) * max(low, -high))
+            met = regret <= max(
+                allowed, 2 * (high - low)
+            )  # The second is all that rounding allows.
+        return replace(
+            found,
+            solution=solution,
+            status=status_of(options.kind, met),
+            certificate=certificate,
+            calls=self.calls,
+            seed=options.seed,
+            history=(*self.history, Round(self.calls, (low + high) / 2, regret)),
+        )
+
+
+def _certain(certificate: Certificate, solution: Solution) -> Certificate:
+    """A certificate that rests on no sample, widened for rounding in the probabilities."""
+    finite = solution.value[np.isfinite(solution.value)]
+    rounding = _ROUNDING * float(np.abs(finite).max(initial=0.0))
+    low, high = certificate.value_interval
+    return Certificate(
+        certificate.regret + rounding, (low - rounding, high + rounding), 1.0, "exact"
+    )
