@@ -251,3 +251,8 @@ def test_a_bad_side_cost_after_good_ones_is_reported_at_once(costs, message):
         learner.observe(0, 0, 1, 1.0, False, {"hours": 2, "fuel": 1})
     with pytest.raises(dm.InputError, match=message):
         learner.observe(0, 0, 1, 1.0, False, costs)
+
+
+def test_a_horizon_that_cannot_fit_is_refused_before_any_request():
+    with pytest.raises(dm.InputError, match="a horizon of 1,000,000 needs"):
+        dm.Learner(states=10_000, actions=4, horizon=10**6)

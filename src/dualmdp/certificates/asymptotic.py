@@ -90,7 +90,9 @@ class Asymptotic:
 
         def shares() -> Floats:
             # Without a bound, some cycle of upper advantages gains, and it may be anywhere.
-            visits = best.visits(criterion, model.start) if best.bounded else np.ones(mdp.states)
+            visits: Floats = np.ones(mdp.states)
+            if best.bounded:
+                visits = best.visits(criterion, model.start)
             both = None if self.exact else visits + _OWN_VISITS * estimate.visits()
             # Twice the calls halve the guard, and about halve a stratified error.
             stake = urgency(mdp, upper, upper - upper_at(0.5), both) * (sizes > 0)

@@ -16,6 +16,7 @@ from dualmdp.driver.notes import notes_on
 from dualmdp.driver.options import Kind, Options
 from dualmdp.driver.promises import check_promises
 from dualmdp.driver.status import status_of
+from dualmdp.evidence.estimating import require_room_for_stages
 from dualmdp.evidence.side_costs import SideCostMeans
 from dualmdp.methods.base import Look, Method
 
@@ -50,6 +51,7 @@ class Run:
                 "for a good policy"
             )
         self._check_states()
+        require_room_for_stages(options.goal, space)
         self.calls = self.told = self.audit_calls = self.position = 0
         self.sound = True
         self.history: list[Round] = []

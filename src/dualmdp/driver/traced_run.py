@@ -9,7 +9,7 @@ from dualmdp.choosers.base import Given
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.errors import InfeasibleError, InputError, UnsoundError
 from dualmdp.core.snapshot import Snapshot, checked
-from dualmdp.core.solution import Certificate, Conclusion, Round
+from dualmdp.core.solution import Certificate, Conclusion, Round, Solution
 from dualmdp.core.space import Space
 from dualmdp.core.traces import TINY, Explorations, Traces
 from dualmdp.core.transitions import Schedule, Transitions

@@ -7,6 +7,7 @@ import numpy as np
 
 from dualmdp.core.goal import Goal
 from dualmdp.core.mdp import MDP
+from dualmdp.core.space import Space
 from dualmdp.evidence.counts import Counts, PayoffSums
 from dualmdp.evidence.estimate import Estimate
 from dualmdp.evidence.ranges import Range, Ranges, ranges_of
@@ -34,9 +35,7 @@ def estimates_of(counts: Counts, goal: Goal, ranges: Sequence[Ranges] = ()) -> l
     )
     if goal.objective.average and not tried.all():
         moves = restarting(moves, successors.sizes)
-    if stages:
-        size = np.dot(_STAGE_BYTES, [matrix.nnz, space.pairs, len(space.states)])
-        require_room(stages, int(size), f"the estimates of {space.pairs:,} pairs")
+    require_room_for_stages(goal, space, matrix.nnz)
     estimates = []
     for number, own_goal in enumerate(goal.by_payoff()):
         payoff = counts.payoff(number)
@@ -48,6 +47,12 @@ def estimates_of(counts: Counts, goal: Goal, ranges: Sequence[Ranges] = ()) -> l
         mdp = unrolled(mdp, stages) if stages else mdp
         estimates.append(Estimate(own_goal, own, mdp, successors, payoff, duration))
     return estimates
+
+
+def require_room_for_stages(goal: Goal, space: Space, transitions: int = 0) -> None:
+    if stages := goal.objective.horizon:
+        size = np.dot(_STAGE_BYTES, [transitions, space.pairs, len(space.states)])
+        require_room(stages, int(size), f"the estimates of {space.pairs:,} pairs")
 
 
 def _widened(goal: Goal, payoff: PayoffSums) -> Range:
