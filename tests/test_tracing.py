@@ -206,6 +206,7 @@ def test_values_types_and_frequencies_are_those_of_numpy(draw):
         lambda rng: rng.shuffle({1, 2}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:you are shuffling")
 def test_bad_parameters_raise_the_errors_of_numpy(draw):
     with pytest.raises((TypeError, ValueError)) as expected:
         draw(np.random.default_rng(0))
@@ -261,6 +262,7 @@ def test_hopeless_pairs_are_given_up_early():
     for draw, calls in [
         (lambda rng: sum(rng.random() < 0.3 for _ in range(500)), 1),
         (lambda rng: rng.integers(1000), 32),
+        (lambda rng: tuple(rng.poisson(3, 3)), 32),
         (lambda rng: round(rng.normal(0, 200)), 32),
     ]:
         source = source_from(lambda rng, draw=draw: (draw(rng), 0.0))

@@ -11,6 +11,10 @@ from scipy.special import cython_special as special
 
 Function = Callable[[float], float]
 
+_TAIL_SHARE = 0.1
+"""In a tail, a point with this share between it and the inner end is among the likeliest."""
+_CACHED = 1 << 12
+"""How many results of each function are kept. Pairs often cut a law at the same places."""
 _LARGEST_EXPONENT = 700.0
 """exp overflows a little above it."""
 _STEP, _REACH = 1 / 12, 72
@@ -90,7 +94,20 @@ class Law:
         return total if math.isfinite(total) else math.nan
 
 
-@lru_cache(1 << 12)
+@lru_cache(_CACHED)
+def split(law: Law, low: float, cut: float, high: float) -> tuple[float, float]:
+    """The probabilities of the two parts of an interval."""
+    return law.mass(low, cut), law.mass(cut, high)
+
+
+@lru_cache(_CACHED)
+def likely_point(law: Law, low: float, high: float) -> float:
+    if law.under(low) > 0.5:
+        return law.point(low, high, _TAIL_SHARE)
+    return law.point(low, high, 1 - _TAIL_SHARE if law.over(high) > 0.5 else 0.5)
+
+
+@lru_cache(_CACHED)
 def mean(law: Law, low: float, high: float) -> float:
     if law is UNIFORM:
         return (low + high) / 2

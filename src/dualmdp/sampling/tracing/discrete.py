@@ -4,11 +4,14 @@ The functions take parameters that NumPy has accepted.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 
 from scipy import special
+
+from dualmdp.core.traces import NEGLIGIBLE
 
 _CACHED = 1024
 """How many tables of each law are kept. The calls of one pair come together, so few are needed."""
@@ -32,14 +35,17 @@ class Table(dict[int, Row]):
 
     Attributes
     ----------
+    count : float
+        The number of values that are not negligible, which may be infinite.
     spread : float
         The effective number of values, exp(entropy), times the probability of the likeliest.
     """
 
-    __slots__ = ("_row", "spread")
+    __slots__ = ("_row", "count", "spread")
 
-    def __init__(self, row: Callable[[int], Row], spread: float = 1.0) -> None:
+    def __init__(self, row: Callable[[int], Row], count: float, spread: float = 1.0) -> None:
         self._row = row
+        self.count = count
         self.spread = spread
 
     def __missing__(self, rank: int) -> Row:
@@ -59,7 +65,8 @@ def weighted(weights: Sequence[float], first: int = 0) -> Table:
         left = sums[~rank]
         return first + order[~rank], ascending[~rank] / left, sums[~rank - 1] / left
 
-    return Table(row, math.exp(logs / total))
+    count = len(ascending) - bisect_left(ascending, NEGLIGIBLE * total)
+    return Table(row, count, math.exp(logs / total))
 
 
 def _by_ratios(mode: float, lowest: int, highest: float, ratio: Callable[[int], float]) -> Table:
@@ -89,7 +96,7 @@ def uniform(count: int) -> Table:
         left = count - rank
         return (rank + count // 2) % count, 1 / left, (left - 1) / left
 
-    return Table(row)
+    return Table(row, count)
 
 
 @lru_cache(_CACHED)
@@ -129,7 +136,7 @@ def logseries(p: float) -> Table:
 
 @lru_cache(_CACHED)
 def geometric(p: float) -> Table:
-    return Table(lambda rank: (rank + 1, p, 1 - p))
+    return Table(lambda rank: (rank + 1, p, 1 - p), math.inf if p < 1 else 1)
 
 
 @lru_cache(_CACHED)
@@ -140,4 +147,14 @@ def zipf(a: float) -> Table:
         own, later = (rank + 1.0) ** -a, float(special.zeta(a, rank + 2)) - beyond
         return rank + 1, own / (own + later), later / (own + later)
 
-    return Table(row)
+    return Table(row, math.inf)
+
+
+@lru_cache(_CACHED)
+def shares(chances: tuple[float, ...]) -> list[float]:
+    """For each kind of a multinomial but the last, its chance among those not of an earlier kind.
+
+    As in NumPy, the last kind has whatever probability the others leave.
+    """
+    rests = (-math.fsum((-1.0, *chances[:kind])) for kind in range(len(chances) - 1))
+    return [p / rest if p < rest else 1.0 for p, rest in zip(chances, rests, strict=False)]

@@ -28,6 +28,9 @@ _JUDGEMENTS = 8
 """That is judged after the first call, and so many more times on the way to the limit."""
 _FIRST_MARGIN = 4
 """One call may mislead, so it must point to this many times more boxes than the limit."""
+_DECAY_MARGIN = 10
+"""Where there are surely more boxes than the limit, the unopened probability is taken to fall
+exponentially. It may fall faster, so the forecast must be this many times too large."""
 
 _PLAIN = frozenset({float, int, bool, np.float64, np.int64})
 
@@ -119,7 +122,9 @@ class Explorer:
         before, recent, unopened, failed, given_up = row
         path, registers, deadline = rng.path, rng.registers, block.deadline
         heap: list[Box] = unpack(packed) if packed else [] if before or given_up else [(-1.0, [])]
-        path.unopened, path.spread = heap, 1.0
+        path.unopened = heap
+        path.spread = 1.0
+        path.values = 0.0
         next_states, rewards, masses = out.columns.next_states, out.columns.rewards, out.masses
         opened = Opened(step, rng, pair, state, action, before) if audits else None
         to_open = most - audits if most > audits else min(most, 1)
@@ -176,7 +181,7 @@ class Explorer:
                     if _is_hopeless(made, block.limit, unopened, recent, path):
                         obstacle, given_up = self._too_many(block.limit), True
                         break
-                    recent = 0.0
+                    recent /= 2  # A box like an earlier one may still be waiting.
                     judged_at += stride - made % stride
                 if time() > deadline:
                     break
@@ -231,6 +236,8 @@ def _is_hopeless(calls: int, limit: int, unopened: float, recent: float, path: P
     """Whether `limit` calls are unlikely to do. The likeliest of the latest boxes had `recent`."""
     if unopened <= _MOST_LEFT or not path.unopened:
         return False
+    if 1 < calls < limit < path.values and unopened ** (limit / calls) > _DECAY_MARGIN * _MOST_LEFT:
+        return True
     if calls > 1 or limit <= 1:
         return unopened - max(limit - calls, 0) * recent > _MOST_LEFT
     # If every call made draws like those of the first, there would be about this many likely boxes.

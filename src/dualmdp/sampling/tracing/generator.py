@@ -5,7 +5,6 @@ gives an *example* with the right type and shape, which is also the answer once 
 The most used methods have a short cut for plain numbers.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -15,7 +14,7 @@ import numpy as np
 from dualmdp.sampling.bits import TICKET, Noise, TicketBits
 from dualmdp.sampling.laws import CallGenerator
 from dualmdp.sampling.tracing import discrete
-from dualmdp.sampling.tracing.continuous import EXPONENTIAL, FORMS, NORMAL, UNIFORM
+from dualmdp.sampling.tracing.continuous import EXPONENTIAL, FORMS, NORMAL, UNIFORM, Form
 from dualmdp.sampling.tracing.discrete import Table, TooManyValues
 from dualmdp.sampling.tracing.numbers import array_of, stand_in
 from dualmdp.sampling.tracing.path import Path
@@ -24,6 +23,7 @@ MOST_NUMBERS = 256
 """A draw of more numbers at once is not traced. Its boxes would be too many."""
 
 _NUMBERS = frozenset({int, float, np.float64, np.int64})
+_PYTHON_NUMBERS = frozenset({int, float})
 _INTEGERS = frozenset({int, np.int64})
 _LARGE = 2**62
 """Parameters below this size are valid if they have the right sign."""
@@ -141,7 +141,7 @@ class TracingGenerator(np.random.Generator):
             return self.path.pick(discrete.binomial(n, float(p)))
         return self._each("binomial", self._plain.binomial(n, p, size), (n, p))
 
-    def integers(  # type: ignore[override]
+    def integers(
         self,
         low: Any,
         high: Any = None,
@@ -162,7 +162,7 @@ class TracingGenerator(np.random.Generator):
 
         return self._like(example, lambda: [draw(*ends) for ends in _cells(example, (first, end))])
 
-    def choice(  # type: ignore[override]
+    def choice(
         self,
         a: Any,
         size: Any = None,
@@ -171,7 +171,7 @@ class TracingGenerator(np.random.Generator):
         axis: Any = 0,
         shuffle: Any = True,
     ) -> Any:
-        items = None if type(a) is int else np.asarray(a)
+        items: Any = None if type(a) is int else np.asarray(a)
         if size is None and (items is None or items.ndim == 1) and axis == 0:
             table = _choices(a if items is None else len(items), p)
             if table is not None and not self.path.ended:
@@ -227,13 +227,12 @@ class TracingGenerator(np.random.Generator):
 
         def counts() -> list[int]:
             drawn = []
-            trials = np.broadcast_to(n, example.shape[:-1]).ravel().tolist()
-            rows = np.broadcast_to(np.asarray(pvals, float), example.shape)
-            for left, row in zip(trials, rows.reshape(len(trials), -1).tolist(), strict=True):
-                # As in NumPy, the last kind has whatever probability the others leave.
-                for kind, chance in enumerate(row[:-1]):
-                    rest = math.fsum([1.0, *(-earlier for earlier in row[:kind])])
-                    share = chance / rest if chance < rest else 1.0
+            trials, rows = [n], np.asarray(pvals, float)[None]
+            if example.ndim > 1:
+                trials = np.broadcast_to(n, example.shape[:-1]).ravel().tolist()
+                rows = np.broadcast_to(rows[0], example.shape).reshape(len(trials), -1)
+            for left, row in zip(map(int, trials), rows.tolist(), strict=True):
+                for share in discrete.shares(tuple(row)):
                     drawn.append(self.path.pick(discrete.binomial(left, share)))
                     left -= drawn[-1]
                 drawn.append(left)
@@ -278,7 +277,7 @@ class TracingGenerator(np.random.Generator):
         return drawn
 
     def _order(self, count: int) -> Any:
-        order = self._sample(count, count, False, None) if self._fits(count) else []
+        order = self._sample(count, count, False, None) if self._fits(count) else range(count)
         return np.array(order, np.intp)
 
     def _fits(self, numbers: int) -> bool:
@@ -319,29 +318,37 @@ class TracingGenerator(np.random.Generator):
             path.escape(f"rng.{name} was given out or dtype", "leave those arguments out")
         if not self._fits(example.size if is_array else 1):
             return example
-        cells = [tuple(map(float, cell)) for cell in _cells(example, parameters)]
-        if not all(abs(number) < _LARGE for cell in cells for number in cell):
+        try:
+            forms = [_form(name, cell) for cell in _cells(example, parameters)]
+        except OverflowError:
             path.escape(f"a parameter of rng.{name} is huge or not a number")
             return example
-        forms = [FORMS[name](*cell) for cell in cells]
         drawn = [path.real(law, shift, scale) if scale else shift for law, shift, scale in forms]
         if path.ended or not drawn:
             return example
         if not is_array:
             return drawn[0]
-        if all(type(number) is float for number in drawn):
+        if type(drawn[0]) is float and set(map(type, drawn)) == {float}:
             return np.reshape(drawn, example.shape)
         return array_of(drawn, example.shape)
 
 
 def _cells(example: Any, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
     """The parameters of each number in the example, as Python's own numbers."""
-    if not isinstance(example, np.ndarray):
-        return [tuple(p if type(p) in (int, float) else np.asarray(p).item() for p in parameters)]
-    if all(type(parameter) in (int, float) for parameter in parameters):
-        return [tuple(parameters)] * example.size
+    is_array = isinstance(example, np.ndarray)
+    if _PYTHON_NUMBERS.issuperset(map(type, parameters)):
+        return [tuple(parameters)] * (example.size if is_array else 1)
+    if not is_array:
+        return [tuple(np.asarray(parameter).item() for parameter in parameters)]
     columns = [np.broadcast_to(p, example.shape).ravel().tolist() for p in parameters]
     return list(zip(*columns, strict=True))
+
+
+@lru_cache(1 << 10)
+def _form(name: str, parameters: tuple[Any, ...]) -> Form:
+    if not all(abs(parameter) < _LARGE for parameter in parameters):
+        raise OverflowError
+    return FORMS[name](*map(float, parameters))
 
 
 _int64 = lru_cache(1 << 12)(np.int64)

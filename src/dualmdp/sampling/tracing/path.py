@@ -24,8 +24,6 @@ _GREEDY_DRAWS = 8
 would, since a loop such as ``while rng.random() < 0.9`` would otherwise never end."""
 _GOLDEN = (5**0.5 - 1) / 2
 """Its multiples are evenly spread modulo 1."""
-_TAIL_SHARE = 0.1
-"""In a tail, a point with this share between it and the inner end is among the likeliest."""
 
 _CHANGED = Obstacle(
     "step made other draws when it was called again with the same ones",
@@ -46,12 +44,24 @@ class Path:
         The heap that receives the boxes left aside.
     spread : float
         The product of the `Table.spread` of the new draws.
+    values : float
+        The sum of their `Table.count` less 1 each. The pair has more boxes than this.
     ended : bool
         The rest of the call runs on plain numbers, because the box is negligible or, if there is
         an `obstacle`, because a draw has escaped.
     """
 
-    __slots__ = ("drawn", "ended", "mass", "obstacle", "sides", "spread", "stand_in", "unopened")
+    __slots__ = (
+        "drawn",
+        "ended",
+        "mass",
+        "obstacle",
+        "sides",
+        "spread",
+        "stand_in",
+        "unopened",
+        "values",
+    )
 
     def __init__(self, stand_in: Callable[["Draw", float, float], Any]) -> None:
         self.stand_in = stand_in
@@ -60,6 +70,7 @@ class Path:
         self.drawn = 0
         self.unopened: list[Box] = []
         self.spread = 1.0
+        self.values = 0.0
         self.ended = True
         self.obstacle: Obstacle | None = None
 
@@ -84,6 +95,7 @@ class Path:
                 return value
             sides.append(0)
             self.spread *= table.spread
+            self.values += table.count - 1
             if index >= _GREEDY_DRAWS and index * _GOLDEN % 1 > share:
                 if self.mass * share >= NEGLIGIBLE:
                     heappush(self.unopened, (-self.mass * share, sides.copy()))
@@ -160,7 +172,7 @@ class Draw:
         if law is UNIFORM:
             under, over = cut - low, high - cut
         else:
-            under, over = law.mass(low, cut), law.mass(cut, high)
+            under, over = continuous.split(law, low, cut, high)
         total = under + over
         if sides is not path.sides or not total > 0:
             return self.escape("a draw was kept from an earlier call") < cut
@@ -188,12 +200,7 @@ class Draw:
         law, (low, high) = self.law, self.sides[self.index]
         if law is UNIFORM or low == high:
             return float(low + high) / 2
-        share = 0.5
-        if law.under(low) > 0.5:
-            share = _TAIL_SHARE
-        elif law.over(high) > 0.5:
-            share = 1 - _TAIL_SHARE
-        return law.point(low, high, share)
+        return continuous.likely_point(law, low, high)
 
     def keep(self, low: float, high: float) -> None:
         """Narrow X to an interval around `point`, and leave the rest aside."""

@@ -13,8 +13,8 @@ from dualmdp.sampling.tracing.path import Box
 PROGRESS = np.dtype(
     [("opened", int), ("recent", float), ("unopened", float), ("failed", float), ("given_up", bool)]
 )
-"""Of a pair: the calls that opened boxes, the largest probability opened since it was last judged,
-and the fields of `Traces`."""
+"""Of a pair: the calls that opened boxes, the largest probability opened (halved whenever the pair
+is judged), and the fields of `Traces`."""
 _UNEXPLORED = np.array((0, 0.0, 1.0, 0.0, False), PROGRESS)
 
 

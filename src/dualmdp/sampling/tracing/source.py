@@ -168,7 +168,7 @@ class TracingSource(PlainSource):
         outcomes = self._transitions(pairs[boxes.owner[read]], numbers[read], reward[kept], side)
         factor = None
         if self.discount is not None and self.duration is not None:
-            factor = np.zeros(len(explored.masses))
+            factor = np.zeros(len(explored.masses) + 1)  # Ctrl-C may come before a box is noted.
             factor[read] = self.discount ** outcomes.side_cost(self.duration)
             factor[list(explored.factors)] = list(explored.factors.values())
             factor = factor[read]
@@ -197,11 +197,11 @@ class TracingSource(PlainSource):
         """Number the next states of some boxes of one pair. If it is given up, none is added."""
         space, states = self.space, boxes.explored.columns.next_states
         new: dict[Any, Any] = {}
-        waiting = []
+        waiting: list[int] = []
         for box in group:
             state = states[box]
             try:
-                found = END
+                found: Any = END
                 if numbers[box] != END:
                     found = new.get(state) or self._state_rules.look_up(space, state, len(new))
             except InputError as error:
