@@ -11,6 +11,7 @@ import dualmdp as dm
 from dualmdp.core.arrays import offsets
 from dualmdp.core.errors import StateError
 from dualmdp.core.mdp import MDP, deterministic, randomised
+from dualmdp.planning.average import multichain
 from dualmdp.planning.average.criterion import Average
 from tests.average_models import DURATIONS, REWARDS, SHAPES, Exactly, random_model
 
@@ -208,3 +209,44 @@ def test_a_long_queue_in_which_it_nearly_pays_to_give_up(price):
     weights = np.cumprod(0.4 / np.array([0.2, 0.45])[action], axis=1)
     serving = (weights * (np.arange(size) + price * action)).sum(axis=1) / weights.sum(axis=1)
     assert_solves_to(queue, -min(serving.min(), size - 2))
+
+
+def shuffled_ring(size, duration=1.0):
+    """Staying pays 0.9 and a lap pays `size`. A last state, which none enters, pays 0.5."""
+    *ring, apart = np.random.default_rng(0).permutation(size + 1)
+    state, action = np.r_[ring, ring, apart], np.repeat([0, 1, 0], [size, size, 1])
+    after = np.r_[ring, np.roll(ring, -1), apart]
+    P = csr_array((np.ones(len(state)), (np.arange(len(state)), after)))
+    rewards = np.r_[np.full(size, 0.9), size, np.zeros(size - 1), 0.5]
+    hours = {"hours": np.r_[np.ones(2 * size), duration]}
+    model = dm.Model.from_pairs(
+        state, action, P, rewards=rewards, side_costs=hours, duration="hours"
+    )
+    return model, ring, apart
+
+
+def test_a_long_shuffled_ring_takes_few_evaluations(monkeypatch):
+    policies, evaluation = [], multichain.Evaluation
+    monkeypatch.setattr(
+        multichain, "Evaluation", lambda *given: policies.append(1) or evaluation(*given)
+    )
+    model, ring, apart = shuffled_ring(6000)
+    result = dm.solve(model, average=True)
+    assert (result.status, result.value[apart]) == ("solved", 0.5)
+    np.testing.assert_allclose(result.value.array[ring], 1)
+    np.testing.assert_allclose(np.diff(result.bias.array[ring[1:]]), 1)
+    assert {result.policy[state] for state in ring} == {1}
+    assert len(policies) < 10
+
+
+def test_a_renumbered_model_names_the_users_own_state():
+    model, _, apart = shuffled_ring(6000, duration=0.0)
+    with pytest.raises(dm.InputError, match=f"from state {apart} every step"):
+        dm.solve(model, average=True)
+
+
+def test_a_pair_that_lowers_the_gain_by_a_hair_does_not_seem_better():
+    lower = 1 - 5e-14
+    mdp = listed((0, {0: 1}, 1, 1), (0, {1: 1}, 9, 1), (1, {1: 1}, lower, 1))
+    best = AVERAGE.optimise(mdp, 0.0)
+    assert AVERAGE.losses(mdp, best).tolist() == [0, np.inf, 0]

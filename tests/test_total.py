@@ -18,6 +18,7 @@ from dualmdp.planning import searches
 from dualmdp.planning.components import Graph, closed_classes
 from dualmdp.planning.total.criterion import Total
 from dualmdp.planning.total.cycles import EndlessGain
+from dualmdp.planning.total.iteration import Iteration
 from tests.total_models import exact_optimum, exact_value, model, random_model
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -104,7 +105,7 @@ def test_the_bound_holds_against_exact_fractions():
         if on_cycles:
             with pytest.raises(EndlessGain) as refusal:
                 TOTAL.optimise(mdp, None, guess)
-            assert refusal.value.state in on_cycles <= set(mdp.pair_state[refusal.value.pairs])
+            assert refusal.value.state in on_cycles
             seen.add("refused")
             continue
         best = solved(mdp, [None, 0, 1e-3][seed % 3], guess)
@@ -181,7 +182,7 @@ def test_a_rare_exit_is_not_lost_in_the_rounding_of_staying():
 
 
 @pytest.mark.parametrize("lap", [(0.1, 0.2, -0.3), (0.3, -0.1, -0.2)])
-def test_cycles_that_cancel_are_refused_with_all_their_components(lap):
+def test_cycles_that_cancel_are_refused(lap):
     losing = [[(1, {1: 1})], [(-2, {0: 1}), (0, {})]]
     cancelling = [[(lap[0], {3: 1})], [(lap[1], {4: 1})], [(lap[2], {2: 1}), (0, {})]]
     assert solved(model(losing)).value.tolist() == [1, 0]
@@ -190,7 +191,7 @@ def test_cycles_that_cancel_are_refused_with_all_their_components(lap):
     assert refusal.value.state in (2, 3, 4)
     with pytest.raises(EndlessGain, match="gains for ever, in steps of duration 0") as refusal:
         Total(timed=True).optimise(model([*losing, *cancelling, [(1, {5: 1})]]))
-    assert np.flatnonzero(refusal.value.pairs).tolist() == [3, 4, 5, 7]
+    assert refusal.value.state == 5
 
 
 def test_a_lost_state_takes_its_best_chance():
@@ -227,7 +228,7 @@ def test_a_randomised_policy_may_rest_lose_or_gain():
     assert losing.value.tolist() == [-np.inf, -np.inf, 0]
     with pytest.raises(EndlessGain) as refusal:
         TOTAL.evaluate(mdp, policy(0.5, 0, 0, 0.5), None)
-    assert np.flatnonzero(refusal.value.pairs).tolist() == [2, 5]
+    assert refusal.value.state == 1
 
 
 @pytest.mark.parametrize("least", [0.5, 0.99])
@@ -287,3 +288,22 @@ def test_a_ladder_takes_few_passes(monkeypatch):
     graph = Graph(MDP(2 * np.arange(len(state) + 1), rows, np.zeros(rows.shape[0]), ends=True))
     assert graph.end_components().number == 10_000
     assert len(passes) <= 5
+
+
+@pytest.mark.parametrize("lap", [-1, 0, 1])
+def test_a_long_shuffled_cycle_of_mixed_signs_takes_few_rounds(lap, monkeypatch):
+    size, rounds, improve = 6000, [], Iteration.improve
+    monkeypatch.setattr(Iteration, "improve", lambda *given: rounds.append(1) or improve(*given))
+    ring = np.random.default_rng(0).permutation(size) + 1
+    after = np.r_[np.roll(ring, -1), 0 * ring]
+    P = csr_array((np.ones(2 * size), (np.arange(2 * size), after)))
+    rewards = np.r_[size - 1 + lap, -np.ones(size - 1), np.zeros(size)]
+    pairs = np.tile(ring, 2), np.repeat([0, 1], size), P
+    circuit = dm.Model.from_pairs(*pairs, rewards=rewards, terminal={0: 2})
+    if lap < 0:
+        value = dm.solve(circuit, discount=1).value.array[np.roll(ring, -1)]
+        np.testing.assert_allclose(value, 2 + np.maximum(np.arange(size) - 1, 0))
+    else:
+        with pytest.raises(dm.InputError, match="gains" if lap else "cancel"):
+            dm.solve(circuit, discount=1)
+    assert len(rounds) < 30

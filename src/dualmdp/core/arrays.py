@@ -23,7 +23,7 @@ def sparse(starts: Ints, columns: Ints, entries: Floats, width: int) -> Sparse:
     Only a staged policy can be too wide for those, and it goes to no kernel that needs them.
     """
     index = np.int32 if max(width, len(columns)) < 2**31 else np.int64
-    parts = entries, columns.astype(index, copy=False), starts.astype(index, copy=False)
+    parts: Any = entries, columns.astype(index, copy=False), starts.astype(index, copy=False)
     return csr_array(parts, shape=(len(starts) - 1, width))
 
 

@@ -186,3 +186,11 @@ def closed_classes(moves: Sparse) -> Components:
     closed[label[~stays]] = False
     renumbered = np.where(closed, closed.cumsum() - 1, -1)
     return Components(renumbered[label], closed[label], int(closed.sum()))
+
+
+def reached(moves: Sparse, sources: Bools) -> Bools:
+    """The states to which a (states, states) matrix has a path from the sources."""
+    from scipy.sparse.csgraph import dijkstra
+
+    steps = dijkstra(moves > 0, indices=np.flatnonzero(sources), unweighted=True, min_only=True)
+    return np.asarray(steps < np.inf)

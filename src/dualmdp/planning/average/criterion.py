@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints, Sparse, by_group
-from dualmdp.core.errors import StateError
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.average.bound import errors_of
 from dualmdp.planning.average.chain import AverageChain
@@ -18,11 +17,11 @@ from dualmdp.planning.average.iteration import (
     iterate,
     typical_reward,
 )
-from dualmdp.planning.average.multichain import best_policy
+from dualmdp.planning.average.multichain import GAIN_NOISE, best_policy
 from dualmdp.planning.components import Graph
 from dualmdp.planning.criterion import Criterion
+from dualmdp.planning.neighbours import solve_in_order
 from dualmdp.planning.optimum import RELATIVE_TOLERANCE
-from dualmdp.planning.renumbered import neighbours_together
 from dualmdp.planning.values import Optimum, Values
 
 _LEAST_SCALE = 1e-15
@@ -51,18 +50,7 @@ class Average(Criterion):
         time, or rounding is too coarse for it, its policy starts multichain policy iteration.
         """
         mdp = replace(mdp, ends=False) if mdp.ends else mdp
-        if (better := neighbours_together(mdp)) is None:
-            return _optimise(mdp, tolerance, guess)
-        mdp, states, pairs = better
-        try:
-            best = _optimise(mdp, tolerance, None if guess is None else guess[states])
-        except StateError as fault:
-            fault.state = int(states[fault.state])
-            raise
-        back = np.argsort(states)
-        allowed = np.broadcast_to(best.allowed, mdp.states)[back]
-        gain, bias, errors = best.value[back], best.relative[back], best.errors[back]
-        return Optimum(gain, pairs[best.choice[back]], mdp.pairs, errors, allowed, bias=bias)
+        return solve_in_order(_optimise, mdp, tolerance, guess)
 
     def chain(self, mdp: MDP, policy: Sparse) -> AverageChain:
         duration = None if mdp.duration is None else policy @ mdp.duration
@@ -83,7 +71,12 @@ class Average(Criterion):
         change, noise = drift(mdp, values.value, noise=_SAME_GAIN * size)
         noise += 2.0**-50 * size[mdp.pair_state]
         finite = 0.0 - self.advantage(mdp, values)
-        return np.where(np.abs(change) > noise, np.copysign(np.inf, -change), finite)
+        losses = np.where(np.abs(change) > noise, np.copysign(np.inf, -change), finite)
+        # The solver tells gains apart more finely. A pair that it rejects must not seem better.
+        better = finite < -RELATIVE_TOLERANCE * np.abs(values.relative).max()
+        if better.any():
+            losses[better & (change < -drift(mdp, values.value, GAIN_NOISE * size)[1])] = np.inf
+        return losses
 
 
 def _optimise(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Optimum:

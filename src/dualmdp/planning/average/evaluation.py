@@ -10,6 +10,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints, unpack
 from dualmdp.core.mdp import MDP
+from dualmdp.planning.acyclic import longest_row, row_rounding
 from dualmdp.planning.average.chain import AverageChain
 from dualmdp.planning.values import Values
 from dualmdp.runtime.jit import Unpacked, kernel
@@ -76,8 +77,7 @@ def durations(mdp: MDP) -> Floats:
 
 
 def unit_roundoff(mdp: MDP) -> float:
-    """A few operations, and a sum whose rounding errors grow like the root of its length."""
-    return float(6 + np.diff(mdp.transitions.indptr).max() ** 0.5) * 2.0**-53
+    return row_rounding(longest_row(unpack(mdp.transitions)[0]))
 
 
 def drift(mdp: MDP, x: Floats, noise: Floats | None = None) -> tuple[Floats, Floats]:

@@ -20,8 +20,10 @@ from dualmdp.core.arrays import Floats, Ints, sparse
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.bellman import ChainRows, follow
 from dualmdp.planning.chain import TINY, UNDERFLOW, Chain
+from dualmdp.planning.components import Graph
 from dualmdp.planning.greedy import FIRST_PASSES, Greedy
 from dualmdp.planning.optimum import RELATIVE_TOLERANCE, optimise, typical_size
+from dualmdp.planning.values import Optimum
 
 _RESOLUTION = 1e-4
 """The span allowed by default, as a fraction of a typical reward."""
@@ -35,7 +37,7 @@ _OF_BIAS = 1e-12
 # The rest trade the number of rounds against the work in each. No bound rests on them.
 _FINEST = 1e-3  # The least part of its residual that one solve aims to leave.
 _OF_LAST, _OF_SPAN = 0.8, 0.05  # An evaluation leaves these parts of the last residual and span.
-_FAR_SIGHTED = 1 - 1e-6  # The discount of the policy that is offered if the iteration gives up.
+_FAR_SIGHTED = 1 - 1e-6  # The discount of the fresh start that is made if the iteration gives up.
 
 
 class Effort(NamedTuple):
@@ -77,6 +79,18 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None, effort: Eff
         guess = None if guess is None else guess / step
         found = iterate(_equal_steps(mdp, step), tolerance, guess, effort)
         return found._replace(bias=step * found.bias)
+    found, changing = _narrow(mdp, tolerance, guess, effort)
+    if not changing or effort is PATIENT or Graph(mdp).end_components().number > 1:
+        return found
+    far = _far_sighted(mdp)
+    again, _ = _narrow(mdp, tolerance, far.value - far.value[0], effort)
+    return again if again.resume_from is None else found._replace(resume_from=far.choice)
+
+
+def _narrow(
+    mdp: MDP, tolerance: float | None, guess: Floats | None, effort: Effort
+) -> tuple[Iterate, bool]:
+    """Also gives whether the policy was still improving when the iteration gave up."""
     greedy = Greedy(mdp, 1.0)
     if guess is not None:
         greedy.move(guess)
@@ -107,9 +121,9 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None, effort: Eff
             if not met:  # No gain is outside the range of the rewards.
                 low, high = max(low, mdp.reward.min()), min(high, mdp.reward.max())
                 gain, error = (low + high) / 2, high - low + _IN_ERROR * roundoff
-            unsettled = changed and not (met or at_rounding) and effort is QUICK
-            start = _far_sighted(mdp) if unsettled else greedy.choice
-            return Iterate(gain, bias, greedy.choice, error, start if mean is None else None)
+            resume_from = greedy.choice if mean is None else None
+            changing = changed > 0 and not (met or at_rounding)
+            return Iterate(gain, bias, greedy.choice, error, resume_from), changing
 
         tighter = min(_OF_LAST * allowed, _OF_SPAN * span)
         allowed = tighter if changed or allowed == math.inf else 0.0
@@ -126,8 +140,8 @@ def typical_reward(mdp: MDP) -> float:
     return min(typical_size(mdp.reward), float(np.abs(mdp.reward).max()))
 
 
-def _far_sighted(mdp: MDP) -> Ints:
-    """A policy that is good at a discount near 1.
+def _far_sighted(mdp: MDP) -> Optimum:
+    """The optimum at a discount near 1, as a fresh start for a model with one end component.
 
     In a maze, policy iteration carries news of a reward only one state further in each round. The
     first guess comes from Gauss-Seidel passes, which carry it all the way.
@@ -135,7 +149,7 @@ def _far_sighted(mdp: MDP) -> Ints:
     tolerance = _RESOLUTION * typical_reward(mdp) / (1 - _FAR_SIGHTED)
     greedy = Greedy(mdp, _FAR_SIGHTED)
     greedy.relax(FIRST_PASSES, afresh=True)
-    return optimise(mdp, _FAR_SIGHTED, tolerance, greedy.value).choice
+    return optimise(mdp, _FAR_SIGHTED, tolerance, greedy.value)
 
 
 def _long_run_mean(chain: Chain, rows: ChainRows, bias: Floats, allowed: float) -> float | None:

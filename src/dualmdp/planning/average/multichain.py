@@ -10,7 +10,7 @@ from dualmdp.planning.average.evaluation import Evaluation, drift, durations, un
 from dualmdp.planning.components import Components, Graph
 from dualmdp.runtime.jit import Unpacked, kernel
 
-_GAIN_NOISE = 1e-14
+GAIN_NOISE = 1e-14
 """Gains that differ by less than this fraction of their scales count as equal."""
 
 _NEGLIGIBLE = 1e-10
@@ -60,7 +60,7 @@ def _higher_gain(own: Evaluation, graph: Graph, components: Components) -> Ints:
     """
     if own.chain.classes == 1:
         return own.choice
-    label, noise = components.label, _GAIN_NOISE * own.scale
+    label, noise = components.label, GAIN_NOISE * own.scale
     highest = np.full(components.number + 1, -np.inf)
     np.maximum.at(highest, label, own.gain - noise)
     behind = (label >= 0) & (own.gain + noise < highest[label])
@@ -113,7 +113,7 @@ def _spread(first_pair: Ints, matrix: Unpacked, margin: Floats, rise: Floats, ch
 def _gain_changes(own: Evaluation) -> tuple[Floats, Floats]:
     """How far each pair's ``Pg`` exceeds that of the policy's, and how much of it may be noise."""
     held = own.choice[own.mdp.pair_state]
-    change, noise = drift(own.mdp, own.gain, noise=_GAIN_NOISE * own.scale)
+    change, noise = drift(own.mdp, own.gain, noise=GAIN_NOISE * own.scale)
     return change - change[held], noise + noise[held]
 
 

@@ -13,13 +13,12 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
 
 from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, offsets, totals
-from dualmdp.core.mdp import randomised
 from dualmdp.planning.average.evaluation import durations
 from dualmdp.planning.chain import UNDERFLOW
 from dualmdp.planning.columns.base import Mix, only
-from dualmdp.planning.columns.endless import EndlessColumns, Parts, reached
+from dualmdp.planning.columns.endless import EndlessColumns, Parts
 from dualmdp.planning.columns.master import ACCURACY
-from dualmdp.planning.components import Components, Graph, closed_classes
+from dualmdp.planning.components import Components, Graph, closed_classes, reached
 from dualmdp.planning.total.criterion import Total
 from dualmdp.planning.values import Optimum
 
@@ -48,9 +47,6 @@ class AverageColumns(EndlessColumns):
             return own
         finer = self.criterion.evaluate(self.mdp, policy, _FINER * own.error)
         return replace(finer, allowed=own.allowed) if finer.error < own.error else own
-
-    def _occupancy(self, weight: Floats) -> Floats:
-        return self.criterion.occupancy(self.mdp, randomised(weight, self.first_pair), self.start)
 
     def _candidates(self, mix: Mix, loss: float) -> Iterator[tuple[Floats, bool]]:
         classes, fallback = self._classes(mix), mix.priced.choice

@@ -18,11 +18,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, expected, first_largest
+from dualmdp.core.arrays import Bools, Floats, Ints, by_group, expected, first_largest
 from dualmdp.core.mdp import deterministic, randomised
 from dualmdp.planning.chain import UNDERFLOW
-from dualmdp.planning.columns.base import Columns, Found, Mix, only
+from dualmdp.planning.columns.base import Columns, Found, Mix
 from dualmdp.planning.columns.master import ACCURACY, HIGHS
+from dualmdp.planning.components import reached
 from dualmdp.planning.total.criterion import Total
 
 _MOST_NODES = 40
@@ -165,6 +166,7 @@ class EndlessColumns(Columns, ABC):
                 break
             allowed = heapq.heappop(queue)[2]
             fewer = self.restricted(allowed)
+            assert isinstance(fewer, EndlessColumns)
             narrower = fewer.generate(mix.limits)
             if not narrower.feasible or narrower.totals[0] <= best.value:
                 continue
@@ -177,9 +179,8 @@ class EndlessColumns(Columns, ABC):
                     heapq.heappush(queue, (-bound, next(order), _spread(further, allowed) > 0))
         return best if best.value >= mix.totals[0] - loss else best._replace(undecided=state)
 
-    def restricted(self, allowed: Bools) -> "EndlessColumns":
-        fewer = only(self.mdp, allowed)
-        return type(self)(fewer, self.numbers[1:, allowed], self.criterion, self.start)
+    def _occupancy(self, weight: Floats) -> Floats:
+        return self.criterion.occupancy(self.mdp, randomised(weight, self.first_pair), self.start)
 
     def _walk(self, choice: Ints, start: Floats) -> tuple[Floats, Floats]:
         """The visits to each pair and to each state, until the run ends or a choice is -1.
@@ -234,14 +235,6 @@ class EndlessColumns(Columns, ABC):
         most = np.maximum(mix.limits, mix.totals[1:]) + 2 * ACCURACY * mix.scale[1:]
         within = mix.feasible and np.isfinite(totals[0]) and (totals[1:] <= most).all()
         return float(totals[0]) if within else -np.inf
-
-
-def reached(moves: Sparse, sources: Bools) -> Bools:
-    """The states to which a (states, states) matrix has a path from the sources."""
-    from scipy.sparse.csgraph import dijkstra
-
-    steps = dijkstra(moves > 0, indices=np.flatnonzero(sources), unweighted=True, min_only=True)
-    return np.asarray(steps < np.inf)
 
 
 def _spread(values: Floats | Bools, allowed: Bools) -> Floats:

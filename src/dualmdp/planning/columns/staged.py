@@ -25,9 +25,8 @@ class StagedColumns(Columns):
         entries = (_ARRAYS_BY_PAIR + len(costs)) * mdp.pairs + _ARRAYS_BY_STATE * mdp.states
         require_room(stages, 8 * entries, f"constraints on {mdp.pairs:,} state-action pairs")
         self._of_stage = self.numbers
-        self._final: Floats = final_worths(mdp) - terminal_worths(
-            mdp
-        )  # The rest is paid on arrival.
+        # Terminal worths are paid on arrival.
+        self._final: Floats = final_worths(mdp) - terminal_worths(mdp)
         self.numbers = np.tile(self._of_stage, stages)
         self.numbers[0, -mdp.pairs :] += criterion.discount * np.asarray(
             mdp.transitions @ self._final

@@ -17,10 +17,10 @@ from dualmdp.core.errors import StateError
 from dualmdp.core.mdp import MDP, deterministic, randomised
 from dualmdp.planning.average.chain import AverageChain
 from dualmdp.planning.columns.base import Mix, only
-from dualmdp.planning.columns.endless import EndlessColumns, Parts, reached
+from dualmdp.planning.columns.endless import EndlessColumns, Parts
 from dualmdp.planning.columns.master import ACCURACY
 from dualmdp.planning.columns.unbounded import refuse_unbounded
-from dualmdp.planning.components import Graph, closed_classes
+from dualmdp.planning.components import Graph, closed_classes, reached
 from dualmdp.planning.criterion import Criterion
 from dualmdp.planning.values import Optimum
 
@@ -97,17 +97,13 @@ class TotalColumns(EndlessColumns):
         own = self.criterion.evaluate(replace(self._posed, reward=reward), policy, 0.0)
         return replace(own, value=np.where(unsettled, np.nan, own.value))
 
-    def _occupancy(self, weight: Floats) -> Floats:
-        return self.criterion.occupancy(self.mdp, randomised(weight, self.first_pair), self.start)
-
     def _price(self, weights: Floats) -> Optimum | None:
         """The criterion's solver serves unless cycles defeat it, or it rests where it may not."""
         reward = weights @ self.numbers
         best = None
         with suppress(StateError):
-            best = self.criterion.optimise(
-                only(replace(self.mdp, reward=reward), self._usable), 0.0
-            )
+            usable = only(replace(self.mdp, reward=reward), self._usable)
+            best = self.criterion.optimise(usable, 0.0)
         if best and (best.errors > best.allowed).any():
             best = None
         if best:

@@ -8,7 +8,7 @@ from dualmdp.core.arrays import Bools, Floats, Sparse, offsets, sparse
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.bellman import ChainRows
 from dualmdp.planning.chain import Chain
-from dualmdp.planning.components import Graph, closed_classes
+from dualmdp.planning.components import closed_classes, reached
 from dualmdp.planning.criterion import Criterion
 from dualmdp.planning.total import optimum
 from dualmdp.planning.total.cycles import EndlessGain
@@ -33,19 +33,12 @@ class Total(Criterion):
         try:
             return optimum.optimise(mdp, tolerance, guess)
         except EndlessGain as error:
-            raise EndlessGain(error.state, error.pairs, error.gains, timed=self.timed) from None
+            raise EndlessGain(error.state, error.gains, timed=self.timed) from None
 
     def chain(self, mdp: MDP, policy: Sparse) -> Chain:
         """The run ends on entering a closed class, whose states then count as terminal ones."""
         moves = policy @ mdp.transitions
         return _ending_at(moves, closed_classes(moves).inside)
-
-    def evaluate(self, mdp: MDP, policy: Sparse, tolerance: float | None) -> Optimum:
-        try:
-            return super().evaluate(mdp, policy, tolerance)
-        except EndlessGain as error:
-            error.pairs = error.pairs @ policy[np.diff(policy.indptr) > 0] > 0
-            raise
 
     def policy_values(self, mdp: MDP, policy: Sparse) -> Values:
         return Values(self.evaluate(mdp, policy, 0.0).value)
@@ -57,11 +50,7 @@ class Total(Criterion):
         closed = closed_classes(moves).inside
         visits = _ending_at(moves, closed).visits(start)
         if closed.any():
-            backward = MDP(
-                np.arange(mdp.states + 1), moves.T.tocsr(), np.zeros(mdp.states), ends=False
-            )
-            reached = Graph(backward).can_reach(start > 0)
-            visits[closed] = np.where(reached[closed], np.inf, 0.0)
+            visits[closed] = np.where(reached(moves, start > 0)[closed], np.inf, 0.0)
         return np.asarray(visits @ policy)
 
     def advantage(self, mdp: MDP, values: Values) -> Floats:

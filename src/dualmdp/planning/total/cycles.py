@@ -26,17 +26,15 @@ class EndlessGain(StateError):
 
     Attributes
     ----------
-    pairs : (pairs,) array
-        The pairs of every maximal end component in which that can happen.
     gains : bool
         False if the cycle through `state` cancels.
     """
 
-    def __init__(self, state: int, pairs: Bools, gains: bool, *, timed: bool = False) -> None:
+    def __init__(self, state: int, gains: bool, *, timed: bool = False) -> None:
         cycle = "gains for ever" if gains else "goes on for ever with rewards that cancel out"
         advice = _INSTANT if timed else _UNDISCOUNTED
         super().__init__(f"state {{state}} is on a cycle that {cycle}, {advice}", state)
-        self.pairs, self.gains = pairs, gains
+        self.gains = gains
 
 
 def refuse_gains(graph: Graph, goes_on: Bools, free: Components) -> None:
@@ -45,23 +43,16 @@ def refuse_gains(graph: Graph, goes_on: Bools, free: Components) -> None:
     if not ((reward > 0) & goes_on).any():
         return
     whole = graph.end_components(goes_on)
-
-    def around(states: Ints) -> Bools:
-        return whole.inside & np.isin(whole.label, whole.label[states])[owner]
-
     paying = whole.inside & (reward > 0)
     if not paying.any():
         return
     gaining = owner[graph.end_components(whole.inside & (reward >= 0)).inside & paying]
-    refused = gaining
-    while (mixed := around(owner[paying]) & ~around(refused)).any():
-        found, gains = _cycles_without_loss(graph, mixed, free)
-        if not len(found):
-            break
-        refused, gaining = np.append(refused, found), np.append(gaining, found[gains])
-    if len(refused):
-        named = gaining if len(gaining) else refused
-        raise EndlessGain(int(named[0]), around(refused), gains=len(gaining) > 0)
+    if len(gaining):
+        raise EndlessGain(int(gaining[0]), gains=True)
+    mixed = whole.inside & np.isin(whole.label, whole.label[owner[paying]])[owner]
+    states, gains = _cycles_without_loss(graph, mixed, free)
+    if len(states):
+        raise EndlessGain(int(states[gains.argmax()]), gains=bool(gains.any()))
 
 
 def _cycles_without_loss(graph: Graph, pairs: Bools, free: Components) -> tuple[Ints, Bools]:
@@ -81,11 +72,14 @@ def _cycles_without_loss(graph: Graph, pairs: Bools, free: Components) -> tuple[
         inside = model.graph.end_components(advantage >= -noise).inside
         return graph.mdp.pair_state[model.origin[inside]], (advantage > noise)[inside]
 
-    for _ in range(mdp.states + 100):
+    for number in range(2 * mdp.states + 100):
+        relaxed = number % 2 == 1
+        if relaxed:  # Or news of a reward would go round a long cycle by one state in each round.
+            stopping.relax()
         changed, closed = stopping.improve(_CANCELS)
         if closed and len((found := cycles())[0]):
             return found
-        if not changed:
+        if not (changed or relaxed):
             break
         stopping.evaluate()
     return cycles()

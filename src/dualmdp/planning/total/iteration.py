@@ -76,19 +76,30 @@ class Iteration:
             if np.abs(second - ratio * first).sum() < (1 - ratio) * size:
                 greedy.move(_OF_SERIES * ratio / (1 - ratio) * second)
 
+    def relax(self) -> None:
+        """Gauss-Seidel passes, to and fro. The value is then no longer the policy's."""
+        self._greedy.relax(_FIRST_PASSES, afresh=False)
+
     def residuals(self) -> tuple[Floats, Floats]:
         """The policy's ``r + PV − V``, and the size of its terms, ``|r| + P|V|``."""
         return self.chain.residuals(self._paid, self.value)
 
-    def settle(self, relative: float, margin: float | Floats, ceiling: float = math.inf) -> None:
+    def settle(
+        self,
+        relative: float,
+        margin: float | Floats,
+        ceiling: float = math.inf,
+        rounds: float = math.inf,
+    ) -> None:
         """Iterate until no state can gain more than `margin`, or `relative` times its terms.
 
-        It gives up when rounding stops all progress, or when a value passes `ceiling`.
+        It gives up when rounding stops all progress, a value passes `ceiling`, or after `rounds`.
         """
         greedy, states = self._greedy, len(self.value)
         least, idle, changed, enough = math.inf, 0.0, states, math.inf
         left = self._residual(relative, margin)
-        while idle <= _PATIENCE:
+        while idle <= _PATIENCE and rounds > 0:
+            rounds -= 1
             if left.size < least / 2:
                 least, idle = left.size, 0.0
             elif not changed or left.little:
@@ -112,7 +123,7 @@ class Iteration:
             if left.size == 0:
                 return
             if exact and greedy.can_relax:
-                greedy.relax(_FIRST_PASSES, afresh=False)
+                self.relax()
                 self.improve(relative / 8)
                 left = self._residual(relative, margin)
 

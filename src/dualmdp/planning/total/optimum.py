@@ -9,6 +9,7 @@ from dualmdp.core.mdp import MDP
 from dualmdp.planning import optimum as discounted
 from dualmdp.planning.acyclic import longest_row, row_rounding
 from dualmdp.planning.components import Graph
+from dualmdp.planning.neighbours import solve_in_order
 from dualmdp.planning.total import bound, kernels, plateaus
 from dualmdp.planning.total.quotient import Quotient
 from dualmdp.planning.total.reduction import Reduction
@@ -27,9 +28,13 @@ def optimise(mdp: MDP, tolerance: float | None = None, guess: Floats | None = No
     worths = mdp.terminal_values
     if guess is not None:
         guess = np.where(np.isfinite(guess) & (np.diff(mdp.first_pair) > 0), guess, 0.0)
-    graph = Graph(mdp.paid_on_arrival(1.0))
+    return solve_in_order(_with_cycles, mdp.paid_on_arrival(1.0), tolerance, guess).plus(worths)
+
+
+def _with_cycles(mdp: MDP, tolerance: float | None, guess: Floats | None) -> Optimum:
+    graph = Graph(mdp)
     if graph.leak.min() >= _LEAST_LEAK:
-        return _as_discounted(graph, tolerance, guess).plus(worths)
+        return _as_discounted(graph, tolerance, guess)
 
     reduction = Reduction(graph)
     model = reduction.model
@@ -39,7 +44,7 @@ def optimise(mdp: MDP, tolerance: float | None = None, guess: Floats | None = No
     found = reduction.expand(best)
     if reduction.lost.any():
         _try_to_arrive(graph, reduction.lost, found.choice)
-    return found.plus(worths)
+    return found
 
 
 def _as_discounted(graph: Graph, tolerance: float | None, guess: Floats | None) -> Optimum:

@@ -21,6 +21,9 @@ from dualmdp.planning.values import Optimum
 _FLAT = 1e-10, 1e-12, 1e-8
 """Relative differences between values that count as none, in the order in which they are tried."""
 
+_UNCHECKED_ROUNDS = 30
+"""Where no bound can be had, more rounds mostly switch between pairs that are tied."""
+
 
 def tighten(model: Quotient, best: Optimum, tolerance: float | None) -> Optimum:
     """`best` with a narrower bound, if one can be found."""
@@ -45,7 +48,7 @@ def tighten(model: Quotient, best: Optimum, tolerance: float | None) -> Optimum:
 def _unchecked(model: Quotient, best: Optimum) -> Optimum:
     """The policy itself takes too long for a bound. Elimination can still find its value."""
     direct = Iteration(model, model.mdp.reward, best.choice, direct=True)
-    direct.settle(0.0, 0.0)
+    direct.settle(0.0, 0.0, rounds=_UNCHECKED_ROUNDS)
     errors = best.errors + np.abs(direct.value - best.value)
     choice = np.where(best.errors == np.inf, direct.choice, best.choice)
     return replace(best, value=direct.value, choice=choice, errors=errors)
