@@ -325,7 +325,7 @@ def test_a_fault_fails_its_box_or_gives_up_its_pair(fault, chance):
     source = source_from(draw, states=[0, 1], start=None)
     source.averaged = True
     traces = explore(source, [0, 1])
-    assert source.obstacles
+    assert str(source.obstacles[0]).startswith("Not traced" if chance > 1e-6 else "Left unexplored")
     if chance > 1e-6:
         assert traces.given_up.all() and not len(traces.outcomes)
     else:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dualmdp.core.traces import TINY
 from dualmdp.sampling.bits import TICKET
 from dualmdp.sampling.plain import AnswerColumns
 from dualmdp.sampling.source import Answers
@@ -20,8 +21,6 @@ from dualmdp.sampling.tracing.path import Box, Path
 from dualmdp.sampling.tracing.progress import pack, unpack
 from dualmdp.sampling.tracing.trust.guard import Findings, Guard
 
-MOST_FAILED = 1e-6
-"""A pair is given up once the boxes without a usable outcome have more probability than this."""
 _MOST_LEFT = 0.005
 """A pair is given up if its limit of calls is likely to leave more probability unopened."""
 _JUDGEMENTS = 8
@@ -171,7 +170,7 @@ class Explorer:
                         opened.boxes.append((mass, sides, answer))
                 elif path.obstacle:
                     failed += mass
-                    given_up = failed > MOST_FAILED
+                    given_up = failed > TINY
                     if given_up or not obstacle:
                         obstacle = path.obstacle
                     if given_up:
@@ -222,7 +221,7 @@ class Explorer:
 def _settled(answer: Any, path: Path, payoffs: Payoffs) -> tuple[Any, float]:
     """An answer without stand-ins or arrays that the step may fill again, and its factor."""
     if not isinstance(answer, (tuple, list)) or not 2 <= len(answer) <= 4:
-        path.stop(Obstacle("step returned neither (next_state, reward) nor that with done"))
+        path.stop(Obstacle("step returned no tuple like (next_state, reward)"))
         return (None,), math.nan
     if len(answer) == 3 and type(answer[1]) in _PLAIN and type(answer[2]) is bool:
         return answer, math.nan

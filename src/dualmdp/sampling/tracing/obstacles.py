@@ -26,12 +26,16 @@ _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 
 @dataclass(frozen=True)
 class Obstacle:
-    """`what` happened at a line, and `advice` says what to write instead. Both are clauses."""
+    """`what` happened at a line, and `advice` says what to write instead. Both are clauses.
+
+    If it `is_rare`, it only left a box of tiny probability without an outcome.
+    """
 
     what: str
     advice: str = ""
     file: str = ""
     line: int = 0
+    is_rare: bool = False
 
     @property
     def text(self) -> str:
@@ -39,10 +43,12 @@ class Obstacle:
         return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
-        place = f"{os.path.basename(self.file)}, line {self.line}" if self.file else ""
-        if self.text:
-            place += f", `{self.text}`"
-        return (f"{place}: " if place else "") + "; ".join(filter(None, (self.what, self.advice)))
+        parts = ["Left unexplored" if self.is_rare else "Not traced"]
+        if self.file:
+            quoted = f", `{self.text}`" if self.text else ""
+            parts.append(f"{os.path.basename(self.file)}, line {self.line}{quoted}")
+        advice = f" {self.advice[0].upper()}{self.advice[1:]}." if self.advice else ""
+        return f"{': '.join(parts)}: {self.what}.{advice}"
 
     @classmethod
     def here(cls, what: str, advice: str = "") -> "Obstacle":

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,19 +13,19 @@ from dualmdp.core.arrays import Bools, Floats, Ints
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.mdp import END
 from dualmdp.core.space import Space
-from dualmdp.core.traces import Explorations, Traces
+from dualmdp.core.traces import TINY, Explorations, Traces
 from dualmdp.core.transitions import Requests, Transitions
 from dualmdp.sampling.bits import Noise
 from dualmdp.sampling.plain import UNKNOWN, AnswerColumns, PlainSource
 from dualmdp.sampling.source import Answers, BadAnswer, SideCosts
 from dualmdp.sampling.state_rules import StateRules
-from dualmdp.sampling.tracing.exploration import MOST_FAILED, Block, Explored, Explorer
+from dualmdp.sampling.tracing.exploration import Block, Explored, Explorer
 from dualmdp.sampling.tracing.numbers import Payoffs
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.progress import PROGRESS, Progress
 from dualmdp.sampling.tracing.trust.guard import Guard
 
-_MOST_OBSTACLES = 10
+_MOST_OBSTACLES = 3
 """More would not be read."""
 
 
@@ -61,22 +62,24 @@ class TracingSource(PlainSource):
 
     @property
     def obstacles(self) -> list[Obstacle]:
-        """What prevented tracing, in the order in which it was met."""
-        return list(self._obstacles.values())
+        """What prevented tracing, in the order in which it was met, but the rare ones last."""
+        return sorted(self._obstacles.values(), key=attrgetter("is_rare"))
 
     def snapshot(self) -> dict[str, Any]:
         """The unopened boxes and the obstacles, as plain arrays."""
         texts = [(o.what, o.advice, o.file, str(o.line)) for o in self.obstacles]
         return self._progress.snapshot() | {
             "obstacles": np.array(texts, str),
+            "is_rare": np.array([obstacle.is_rare for obstacle in self.obstacles], bool),
             "distrusted": np.array(self.distrusted),
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self._progress.restore(saved)
         self.distrusted = bool(saved["distrusted"])
-        for what, advice, file, line in saved["obstacles"].tolist():
-            self._note(Obstacle(what, advice, file, int(line)))
+        obstacles = zip(saved["obstacles"].tolist(), saved["is_rare"].tolist(), strict=True)
+        for (what, advice, file, line), is_rare in obstacles:
+            self._note(Obstacle(what, advice, file, int(line)), is_rare)
 
     def prepare(self, requests: Requests) -> tuple[Any, ...]:
         if not isinstance(requests, Explorations):
@@ -112,7 +115,7 @@ class TracingSource(PlainSource):
         boxes.rows["given_up"] |= self.distrusted
         outcomes, factor = self._outcomes(requests.pair, boxes)
         for position in sorted(boxes.obstacles):
-            self._note(boxes.obstacles[position])
+            self._note(boxes.obstacles[position], is_rare=not boxes.rows["given_up"][position])
         boxes.rows["unopened"][boxes.rows["given_up"]] = 0.0
         unopened = {position: b for position, b in explored.boxes.items() if position < count}
         self._progress.update(requests.pair[:count], boxes.rows, unopened)
@@ -136,17 +139,24 @@ class TracingSource(PlainSource):
         return self.guard.inspect()
 
     def _distrust(self, obstacle: Obstacle | None) -> None:
+        if not self.distrusted:
+            self._obstacles.clear()  # They no longer explain why any pair is sampled.
         self.distrusted = True
         self._progress.boxes.clear()
         if obstacle:
             self._note(obstacle)
 
-    def _note(self, obstacle: Obstacle) -> None:
-        """Keep one obstacle of each kind for each line."""
+    def _note(self, obstacle: Obstacle, is_rare: bool = False) -> None:
+        """Keep one obstacle of each kind for each line. A rare one gives way to any other."""
         if not obstacle.file:
             obstacle = Obstacle.of_step(self._step, obstacle.what, obstacle.advice)
-        if len(self._obstacles) < _MOST_OBSTACLES or self.distrusted:
-            self._obstacles.setdefault((obstacle.file, obstacle.line, obstacle.advice), obstacle)
+        kept, kind = self._obstacles, (obstacle.file, obstacle.line, obstacle.advice)
+        if kind in kept and (is_rare or not kept[kind].is_rare):
+            return
+        kept[kind] = replace(obstacle, is_rare=is_rare)
+        if len(kept) > _MOST_OBSTACLES:
+            last = self.obstacles[-1]
+            del kept[last.file, last.line, last.advice]
 
     def _outcomes(self, pairs: Ints, boxes: "_Boxes") -> tuple[Transitions, Floats | None]:
         explored = boxes.explored
@@ -256,7 +266,7 @@ class _Boxes:
         self._failed[box] = True
         row = self.rows[self.owner[box]]
         row["failed"] += self.mass[box]
-        row["given_up"] |= row["failed"] > MOST_FAILED
+        row["given_up"] |= row["failed"] > TINY
 
 
 def _call(sample: Callable[..., Answers], explore: Explorer, *arguments: Any) -> Answers:
