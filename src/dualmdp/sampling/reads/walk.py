@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
-from types import FunctionType, GeneratorType, MethodType
+from types import FunctionType, GeneratorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,8 @@ class Reads:
         The namespace and the name of each global that is read.
     reached : list
         Every value that was met, other than numbers and strings.
+    held : list
+        Those that lie in a container or an object, and not only in a variable or a module.
     """
 
     def __init__(self, roots: Mapping[str, Any]) -> None:
@@ -64,6 +66,7 @@ class Reads:
         self.names: set[str] = set()
         self.globals: list[tuple[dict[str, Any], str]] = []
         self.reached: list[Any] = []
+        self._held: set[int] = set()
         self._seen: set[Any] = set()
         self._unnamed: dict[str, list[Any]] = defaultdict(list)
         self._pending = deque(self.roots.values())
@@ -73,6 +76,10 @@ class Reads:
         if self.names & _READ_ANY_ATTRIBUTE:
             self._learn({ANY_NAME, *(name for name in self._unnamed if name[:2] != "__")})
             self._walk()
+
+    @property
+    def held(self) -> list[Any]:
+        return [value for value in self.reached if id(value) in self._held]
 
     @property
     def generators(self) -> list[Any]:
@@ -120,8 +127,11 @@ class Reads:
             self.reached.append(value)
             if type(value) is FunctionType:
                 self._follow_code(value)
-            self._pending.extend(_hidden_values(value))
+            hidden = list(_hidden_values(value))
+            self._pending.extend(hidden)
             opened = self.opener.open(value)
+            if not issubclass(type(value), FunctionType | ModuleType):
+                self._held.update(map(id, hidden), [id(part.value) for part in opened.parts])
             for part in opened.parts:
                 if is_read(opened, part, self.names):
                     self._pending.append(part.value)

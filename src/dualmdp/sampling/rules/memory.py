@@ -1,7 +1,7 @@
 """A step's memory: the places where it could keep something from one call to the next."""
 
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from io import IOBase
 from queue import Queue
 from types import FunctionType, ModuleType
@@ -41,8 +41,11 @@ class Memory:
         Without the step's counters and logs.
     fields : list of Location
         The attributes of objects that could be returned as a next state.
-    iterators : list of str
-        The names of those that the step reads. Their position cannot be saved.
+    too_large : list of Location
+        The containers that would take too long to save.
+    streams, iterators : list of str
+        The names of the iterators that the step reads, and of those that hold no generator. Their
+        position cannot be saved.
     generators, cached_functions : list
         The step's own random generators, and its functions under ``functools.cache``.
     is_overwritten : bool
@@ -56,10 +59,11 @@ class Memory:
         A call may add locations. They took long to find.
     """
 
-    def __init__(self, step: Any) -> None:
-        self._reads = reads = Reads({"step": step})
+    def __init__(self, step: Any, others: Sequence[Any] = ()) -> None:
+        """`others` are further values that a call can reach, such as its arguments."""
+        self.reads = reads = Reads({"step": step, "others": tuple(others)})
         functions = list(filter(reads.opener.is_users_function, reads.reached))
-        self._names = names = names_in(function.__code__ for function in functions)
+        self.names = names = names_in(function.__code__ for function in functions)
         self._unread = names.mentioned - names.read
         named = [entry(None, namespace, name) for namespace, name in reads.globals]
         named += [location for value in reads.reached for location in self._locations_in(value)]
@@ -67,7 +71,9 @@ class Memory:
         self.fields = [p for p in hashable if compares_by_value(p.holder)][:_MOST_LOCATIONS]
         held = [(location.name, location.get()) for location in named]
         held += [item for function in functions for item in held_by(function).items()]
+        self.streams: list[str] = []
         self.iterators: list[str] = []
+        self.too_large: list[Location] = []
         self.may_hold_draws = False
         containers = list(self._containers(held))
         self.locations = list(filter(self._may_be_read, named + containers))[:_MOST_LOCATIONS]
@@ -96,13 +102,13 @@ class Memory:
 
     def _may_be_read(self, location: Location) -> bool:
         """Code that is not looked into, as in a Gymnasium environment, may read any attribute."""
-        kind, opener = type(location.holder), self._reads.opener
+        kind, opener = type(location.holder), self.reads.opener
         is_library = callable(getattr(kind, "step", None)) and not opener.is_users(kind.__module__)
         return location.name not in self._unread or is_library
 
     def _locations_in(self, value: Any) -> Iterator[Location]:
         value = value.kind if type(value) is ClassOf else value
-        kind, opener, named = type(value), self._reads.opener, self._reads.names
+        kind, opener, named = type(value), self.reads.opener, self.reads.names
         if kind is FunctionType:
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 yield attribute(name, cell, "cell_contents")
@@ -122,11 +128,11 @@ class Memory:
         name_of = {id(value): name for name, value in held}
         name_of |= {id(value): name for name, value in held if name not in self._unread}
         # A queue that another thread fills may be a source of randomness.
-        mentioned = self._names.mentioned
+        mentioned = self.names.mentioned
         fills_queues = mentioned & {"put", "put_nowait"} and not mentioned & {"Thread", "submit"}
         room = _MOST_ITEMS
         skipped: set[int] = set()
-        for value in self._reads.reached:
+        for value in self.reads.reached:
             name, kind = name_of.get(id(value), ""), type(value)
             if issubclass(kind, dict | list | tuple):
                 for item in value.values() if issubclass(kind, dict) else value[:_MOST_ITEMS]:
@@ -140,6 +146,7 @@ class Memory:
                 yield contents(name, value.queue)
             elif issubclass(kind, Iterator) and not issubclass(kind, IOBase):
                 self.may_hold_draws = True
+                self.streams.append(name)
                 if not Reads({"step": value}).generators:
                     self.iterators.append(name)
             elif issubclass(kind, CONTAINERS):
@@ -147,14 +154,17 @@ class Memory:
                 length = value.size if is_array else len(value)
                 self.may_hold_draws |= length >= _FEWEST_DRAWS_AHEAD
                 size = value.nbytes // _BYTES_PER_ITEM if is_array else length
+                place = contents(name, value, self._is_cache(name, value))
                 if size <= room:
                     room -= size
-                    yield contents(name, value, self._is_cache(name, value))
+                    yield place
+                else:
+                    self.too_large.append(place)
 
     def _is_cache(self, name: str, container: Any) -> bool:
         """A dict is, unless it holds flags or only its keys are read. So is an array of no axes."""
         if isinstance(container, dict):
-            return not name or name in self._names.looked_up - self._names.overwritten
+            return not name or name in self.names.looked_up - self.names.overwritten
         return getattr(container, "ndim", 1) == 0
 
 
