@@ -6,7 +6,7 @@ It goes by names, and only decides whether calls are spent on an audit: it refus
 import dis
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise, takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from dualmdp.sampling.reads.parts import CONSTRUCTORS
 
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_FAST", "LOAD_ATTR", "LOAD_METHOD")
 _STORES = ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR")
+_TARGET_PARTS = ("LOAD", "BUILD_TUPLE")
 _BY_TEXT = frozenset({"getattr", "vars", "globals", "__dict__"})
 _RECORDERS = frozenset({"append", "appendleft", "add", "extend", "update", "put", "put_nowait"})
 _REMOVERS = frozenset({"pop", "popleft", "remove", "discard", "clear"})
@@ -50,6 +51,7 @@ def _names(code: CodeType) -> Names:
     loads = [(a, b) for a, b in pairwise(instructions) if b.opname.startswith(_LOADS)]
     after_flag = {_start(b) for a, b in loads if a.argrepr in ("True", "1")}
     idle = _idle_branches(instructions) | _reads_of_own_entry(instructions)
+    idle |= _counts(instructions)
     for position, instruction in enumerate(instructions[:-1]):
         value, following = instruction.argval, instructions[position + 1]
         names = value if isinstance(value, tuple) else (value,)
@@ -122,3 +124,26 @@ def _reads_of_own_entry(instructions: list[dis.Instruction]) -> set[int]:
             elif following.argrepr == "-1" and instruction.argval in appended:
                 found.add(position)
     return found
+
+
+def _counts(instructions: list[dis.Instruction]) -> set[int]:
+    """The positions at which ``next(n)``, as a statement, and ``n = n + 1`` read the counter."""
+    found = set()
+    for _, on_line in groupby(enumerate(instructions), lambda item: _start_line(item[1])):
+        line = [item for item in on_line if item[1].opname != "PRECALL"]
+        kinds, texts = [i.opname for _, i in line], [i.argrepr for _, i in line]
+        if line[0][1].argval == "next" and kinds[-2:] == ["CALL", "POP_TOP"]:
+            found.update(position for position, _ in line[1:] if kinds.count("CALL") == 1)
+        elif ("1", "+") in pairwise(texts) and kinds[-1] in (*_STORES, "STORE_SUBSCR"):
+            plus = list(pairwise(texts)).index(("1", "+")) + 1
+            target = [i.argval for _, i in line[plus + 1 :]]
+            if target and all(kind.startswith(_TARGET_PARTS) for kind in kinds[plus + 1 : -1]):
+                container = takewhile(lambda item: item[1].opname == "LOAD_ATTR", line[plus + 2 :])
+                names = [target[0], *(i.argval for _, i in container)]
+                counter = names[-1] if kinds[-1] == "STORE_SUBSCR" else target[-1]
+                found.update(position for position, i in line[:plus] if i.argval == counter)
+    return found
+
+
+def _start_line(instruction: dis.Instruction) -> int | None:
+    return instruction.positions.lineno if instruction.positions else None
