@@ -2,7 +2,6 @@
 
 import copy
 import math
-import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
@@ -370,10 +369,9 @@ def test_the_deadline_cuts_an_exploration_short():
 
 def test_a_replay_stays_in_its_box():
     rng = TracingGenerator()
-    for _ in range(20):
-        rng.path = Replay([(0.5, 2.0), 1], random.random)
-        x, count = rng.normal(1, 2), rng.poisson(0.5)
-        assert type(x) is float and 2 <= x <= 5 and count == 1 and not rng.path.ended
+    rng.path = Replay([(1.5, 1.5), 1])
+    x, count = rng.normal(1, 2), rng.poisson(0.5)
+    assert type(x) is float and x == 4 and count == 1 and not rng.path.ended
     rng.random()
     assert rng.path.ended
 

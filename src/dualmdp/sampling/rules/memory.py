@@ -121,7 +121,9 @@ class Memory:
                         yield attribute(name, base, name)
         elif not issubclass(kind, ModuleType):
             is_users = opener.is_users(kind.__module__)
-            yield from (place for place in attributes(value) if place.name in named or not is_users)
+            for place in attributes(value):
+                if place.name in named or place.name in self.names.overwritten or not is_users:
+                    yield place
 
     def _containers(self, held: list[tuple[str, Any]]) -> Iterator[Location]:
         """Each has the name of the variable that leads to it. Iterators are noted on the way."""

@@ -17,7 +17,7 @@ from dualmdp.sampling.tracing.generator import TracingGenerator
 from dualmdp.sampling.tracing.numbers import Payoffs, settle
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
-from dualmdp.sampling.tracing.path import Box, Path
+from dualmdp.sampling.tracing.path import ONLY_ARGUMENTS, Box, Path, Sides
 from dualmdp.sampling.tracing.progress import pack, unpack
 from dualmdp.sampling.tracing.trust.guard import Findings, Guard
 
@@ -95,10 +95,10 @@ class Explorer:
         out = Explored()
         states, actions = [task[1] for task in block.tasks], [task[2] for task in block.tasks]
         try:
-            with self._guard.watch(out.findings, states, actions, block.mutable) as step:
+            with self._guard.watch(out.findings, states, actions, block.mutable) as (step, watcher):
                 stop = monotonic() + seconds
                 for task in block.tasks:
-                    self._explore(step, rng, block, task, out)
+                    watcher.review(out.findings, self._explore(step, rng, block, task, out))
                     if monotonic() > stop or time() > block.deadline or out.findings.distrust:
                         break
         except KeyboardInterrupt as interrupt:
@@ -115,7 +115,7 @@ class Explorer:
         block: Block,
         task: Any,
         out: Explored,
-    ) -> None:
+    ) -> Opened:
         """This loop is most of what a box costs beside the step, so a usual box calls nothing."""
         pair, state, action, most, audits, enough, row, packed = task
         before, recent, unopened, failed, given_up = row
@@ -125,7 +125,7 @@ class Explorer:
         path.spread = 1.0
         path.values = 0.0
         next_states, rewards, masses = out.columns.next_states, out.columns.rewards, out.masses
-        opened = Opened(step, rng, pair, state, action, before) if audits else None
+        opened: list[tuple[Sides, Any]] = []
         to_open = most - audits if most > audits else min(most, 1)
         stride = max(block.limit // _JUDGEMENTS, 1)
         judged_at = stride - before % stride if before else 1
@@ -166,11 +166,10 @@ class Explorer:
                     next_states.append(next_state)
                     rewards.append(reward)
                     masses.append(mass)
-                    if opened:
-                        opened.boxes.append((mass, sides, answer))
+                    opened.append((sides, answer))
                 elif path.obstacle:
                     failed += mass
-                    given_up = failed > TINY
+                    given_up = failed > TINY or path.obstacle.advice == ONLY_ARGUMENTS
                     if given_up or not obstacle:
                         obstacle = path.obstacle
                     if given_up:
@@ -185,11 +184,8 @@ class Explorer:
                 if time() > deadline:
                     break
             path.ended = True
-            if opened and opened.boxes and not given_up:
-                opened.allowed = min(audits, most - calls)
-                self._guard.audit(out.findings, opened)
         except KeyboardInterrupt:
-            out.interrupted = calls + (opened.calls if opened else 0)
+            out.interrupted = calls
             raise
         position = len(out.rows)
         if obstacle:
@@ -199,8 +195,10 @@ class Explorer:
             out.boxes[position] = pack(heap)
             unopened = -math.fsum([key for key, _ in heap])
         out.ends.append(len(masses))
-        out.calls.append(calls + (opened.calls if opened else 0))
+        out.calls.append(calls)
         out.rows.append((before + calls, recent, unopened, failed, given_up))
+        is_whole = not (before or heap or failed)
+        return Opened(position, pair, before, [] if given_up else opened, is_whole, obstacle)
 
     def _unfollowed(self, rng: TracingGenerator) -> Obstacle:
         """Why a call's draws are not known, or are not those of the box that it was made in."""
@@ -208,7 +206,7 @@ class Explorer:
             what = "step drew from the bit generator of rng, and not through a method of rng"
             return Obstacle.of_step(self._step, what, "draw as in rng.random()")
         what = "step made fewer draws when it was called again with the same ones"
-        return Obstacle.of_step(self._step, what, "let it depend only on its arguments")
+        return Obstacle.of_step(self._step, what, ONLY_ARGUMENTS)
 
     def _too_many(self, limit: int) -> Obstacle:
         return Obstacle.of_step(

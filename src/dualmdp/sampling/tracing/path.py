@@ -25,10 +25,9 @@ would, since a loop such as ``while rng.random() < 0.9`` would otherwise never e
 _GOLDEN = (5**0.5 - 1) / 2
 """Its multiples are evenly spread modulo 1."""
 
-_CHANGED = Obstacle(
-    "step made other draws when it was called again with the same ones",
-    "let it depend only on the state, the action and rng",
-)
+ONLY_ARGUMENTS = "let it depend only on the state, the action and rng, and cache nothing random"
+"""The advice of each obstacle which shows that the step remembers a draw."""
+_CHANGED = Obstacle("step made other draws when it was called again with the same", ONLY_ARGUMENTS)
 
 
 class Path:
@@ -174,8 +173,10 @@ class Draw:
         else:
             under, over = continuous.split(law, low, cut, high)
         total = under + over
-        if sides is not path.sides or not total > 0:
-            return self.escape("a draw was kept from an earlier call") < cut
+        if sides is not path.sides:
+            return self.escape("a draw was kept from an earlier call", ONLY_ARGUMENTS) < cut
+        if not total > 0:
+            return self.escape("a draw was compared more finely than floats allow") < cut
         if wanted is None:
             wanted = under > over
             if index >= _GREEDY_DRAWS and (low, high) == (law.lowest, law.highest):
@@ -230,23 +231,14 @@ class Draw:
 
 
 class Replay(Path):
-    """A call at one point of a box that was opened, with plain numbers for stand-ins.
+    """A call with plain numbers for stand-ins, in a box whose intervals are single points."""
 
-    Attributes
-    ----------
-    points : dict
-        The value of X for each continuous draw, by its `Draw.index`.
-    """
+    __slots__ = ()
 
-    __slots__ = ("_share", "points")
-
-    def __init__(self, sides: Sides, share: Callable[[], float]) -> None:
-        """`share` gives, for each continuous draw, the share of its side that is below it."""
-        super().__init__(lambda draw, shift, scale: shift + scale * self._point(draw))
+    def __init__(self, sides: Sides) -> None:
+        super().__init__(lambda draw, shift, scale: shift + scale * draw.interval[0])
         self.sides = sides.copy()
         self.ended = False
-        self._share = share
-        self.points: dict[int, float] = {}
 
     def pick(self, table: Table) -> int:
         if self.drawn >= len(self.sides):
@@ -257,7 +249,3 @@ class Replay(Path):
         if self.drawn >= len(self.sides):
             self.stop(_CHANGED)
         return super().real(law, shift, scale)
-
-    def _point(self, draw: Draw) -> float:
-        point = self.points[draw.index] = draw.law.point(*draw.interval, self._share())
-        return point

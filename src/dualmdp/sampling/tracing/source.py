@@ -23,7 +23,8 @@ from dualmdp.sampling.tracing.exploration import Block, Explored, Explorer
 from dualmdp.sampling.tracing.numbers import Payoffs
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.progress import PROGRESS, Progress
-from dualmdp.sampling.tracing.trust.guard import Guard
+from dualmdp.sampling.tracing.trust.audit import kept_calls
+from dualmdp.sampling.tracing.trust.guard import Auditor, Guard
 
 _MOST_OBSTACLES = 3
 """More would not be read."""
@@ -50,9 +51,9 @@ class TracingSource(PlainSource):
         minimize: bool,
     ) -> None:
         super().__init__(step, state_rules, space, noise, minimize)
-        assert self.observer
         self._step = step
-        self.guard = Guard(self.observer)
+        self.guard = Guard(step)
+        self._auditor = Auditor(self.guard, space)
         self.call = partial(_call, self.call, Explorer(step, self.guard))
         self.deadline = math.inf
         self.discount: float | None = None
@@ -72,11 +73,13 @@ class TracingSource(PlainSource):
             "obstacles": np.array(texts, str),
             "is_rare": np.array([obstacle.is_rare for obstacle in self.obstacles], bool),
             "distrusted": np.array(self.distrusted),
+            "audited_routes": np.array(self._auditor.audit.routes, str),
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         self._progress.restore(saved)
         self.distrusted = bool(saved["distrusted"])
+        self._auditor.audit.routes = saved["audited_routes"].tolist()
         obstacles = zip(saved["obstacles"].tolist(), saved["is_rare"].tolist(), strict=True)
         for (what, advice, file, line), is_rare in obstacles:
             self._note(Obstacle(what, advice, file, int(line)), is_rare)
@@ -93,7 +96,7 @@ class TracingSource(PlainSource):
             self._states.take(self.space.state_of(requests.pair)),
             self._actions.take(self.space.pair_action[requests.pair]),
             requests.draw.tolist(),
-            self.guard.audits(requests, rows["opened"].tolist()),
+            kept_calls(requests.pair, rows["opened"], requests.draw),
             requests.enough.tolist(),
             rows.tolist(),
             map(self._progress.boxes.get, pairs),
@@ -109,8 +112,15 @@ class TracingSource(PlainSource):
         """The traces, and any Ctrl-C. An exploration that it stopped is last, with calls only."""
         explored: Explored = answers.returned
         count = answers.count
-        for obstacle in explored.findings.distrust:
-            self._distrust(obstacle)
+        failure = answers.failure if isinstance(answers.failure, KeyboardInterrupt) else None
+        if not (failure or self.distrusted):
+            try:
+                most = requests.draw.tolist()
+                self._auditor(explored.findings, explored.calls, most, self.limited)
+            except KeyboardInterrupt as interrupt:
+                failure = interrupt
+        if explored.findings.distrust:
+            self._distrust(explored.findings.distrust)
         boxes = _Boxes(explored, count)
         boxes.rows["given_up"] |= self.distrusted
         outcomes, factor = self._outcomes(requests.pair, boxes)
@@ -132,7 +142,7 @@ class TracingSource(PlainSource):
             rows["given_up"],
             self.distrusted,
         )
-        return traces, answers.failure if isinstance(answers.failure, KeyboardInterrupt) else None
+        return traces, failure
 
     @cached_property
     def _refusal(self) -> Obstacle | None:

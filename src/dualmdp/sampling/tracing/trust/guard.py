@@ -1,44 +1,153 @@
 """The checks on a traced step. Each process has its own `Guard`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-from dualmdp.core.traces import Explorations
-from dualmdp.sampling.rules.observer import Observer
+from dualmdp.core.space import Space
+from dualmdp.sampling.rules.observer import LabelGuard, Signs
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
+from dualmdp.sampling.tracing.path import ONLY_ARGUMENTS
+from dualmdp.sampling.tracing.trust.audit import Audit, Trial, nominate
+from dualmdp.sampling.tracing.trust.monitor import Monitor
+from dualmdp.sampling.tracing.trust.reach import Examples
+
+_SURVEYED_AGAIN = (2, 16)
+"""After these blocks a step with a cache is surveyed again, as it may now reach more."""
 
 
 @dataclass
 class Findings:
-    """What was seen in one block. Any obstacle in `distrust` discredits all tracing of the step."""
+    """What was seen in one block. An obstacle in `distrust` discredits all tracing of the step."""
 
-    distrust: list[Obstacle] = field(default_factory=list)
+    distrust: Obstacle | None = None
+    trials: list[Trial] = field(default_factory=list)
+
+
+class Watcher:
+    """Watches one block at a time."""
+
+    def __init__(self, step: Callable[..., Any]) -> None:
+        self._step = step
+        self._examples = Examples()
+        self._blocks = 0
+        self._routes: set[Hashable] = set()
+        self.monitor = Monitor(step, [])
+
+    def begin(self, labels: list[Any]) -> None:
+        self._blocks += 1
+        self._routes.clear()
+        has_grown = self._blocks - 1 in _SURVEYED_AGAIN and self.monitor.may_grow
+        if (self._examples.add(labels) or has_grown) and not self.monitor.danger:
+            self.monitor = Monitor(self._step, self._examples.all(), self.monitor)
+
+    def review(self, findings: Findings, opened: Opened) -> None:
+        """After each exploration."""
+        monitor = self.monitor
+        monitor.end_exploration(is_given_up=not opened.boxes)
+        findings.distrust = findings.distrust or monitor.danger
+        if opened.obstacle and opened.obstacle.advice == ONLY_ARGUMENTS:
+            findings.distrust = findings.distrust or opened.obstacle
+        if opened.boxes and not findings.distrust:
+            # An answer that is nonsense is reported when the block is read.
+            with suppress(TypeError, ValueError, OverflowError):
+                findings.trials += nominate(opened, monitor, self._routes)
+        monitor.routes.clear()
 
 
 class Guard:
-    def __init__(self, observer: Observer) -> None:
-        self._observer = observer
+    def __init__(self, step: Callable[..., Any]) -> None:
+        self._step = step
+        self._spare: list[Watcher] = []
+        self._has_traced = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._observer,)
+        return type(self), (self._step,)
 
     def inspect(self) -> Obstacle | None:
-        """Before the first call, in the run's process: a reason not to trace the step at all."""
-        return None
-
-    def audits(self, requests: Explorations, opened: list[int]) -> list[int]:
-        """In the run's process: how many calls of each exploration to keep for `audit`."""
-        return [0] * len(requests)
+        """Before the first call: a reason not to trace the step at all."""
+        try:
+            with self._watcher() as watcher:
+                return watcher.monitor.danger
+        except Exception as error:  # A proxy among the step's objects can fail at any touch.
+            return Obstacle.of_step(self._step, f"step could not be looked into ({error!r})")
 
     @contextmanager
     def watch(
-        self, findings: Findings, states: list[Any], actions: list[Any], mutable: bool
-    ) -> Iterator[Callable[..., Any]]:
+        self,
+        findings: Findings,
+        states: list[Any],
+        actions: list[Any],
+        mutable: bool,
+        audits: bool = False,
+    ) -> Iterator[tuple[Callable[..., Any], Watcher]]:
         """Around a block, in the process that makes it. Gives the step to call."""
-        yield self._observer.step
+        signs = Signs()
+        self._has_traced |= not audits
+        with self._watcher() as watcher:
+            watcher.begin(states + actions)
+            labels = LabelGuard(signs, 0, states, actions) if mutable else nullcontext()
+            try:
+                with labels, watcher.monitor.block(is_guest=not self._has_traced) as step:
+                    yield (self._guarded(step, signs) if mutable else step), watcher
+            finally:
+                findings.distrust = findings.distrust or watcher.monitor.danger
+                if signs.mutated and not findings.distrust:
+                    what = f"step changed {signs.mutated[1]!r} in its state or its action"
+                    findings.distrust = Obstacle.of_step(self._step, what, "change a copy")
+                if findings.distrust:
+                    watcher.monitor.restore()
 
-    def audit(self, findings: Findings, opened: Opened) -> None:
-        """After an exploration that has calls kept for it."""
+    def _guarded(self, step: Callable[..., Any], signs: Signs) -> Callable[..., Any]:
+        """A pair's first call has a guard of its own, as two changes can undo each other."""
+
+        def guarded(state: Any, action: Any, rng: Any) -> Any:
+            is_later = getattr(rng, "path", None) and rng.path.sides
+            with nullcontext() if is_later else LabelGuard(signs, 0, [state], [action]):
+                return step(state, action, rng)
+
+        return guarded
+
+    @contextmanager
+    def _watcher(self) -> Iterator[Watcher]:
+        """One is slow to make, and two threads must not share one."""
+        try:
+            watcher = self._spare.pop()
+        except IndexError:
+            watcher = Watcher(self._step)
+        try:
+            yield watcher
+        finally:
+            self._spare.append(watcher)
+
+
+class Auditor:
+    """Makes the audit's calls, in the run's process and under the same watch as any other."""
+
+    def __init__(self, guard: Guard, space: Space) -> None:
+        self._guard = guard
+        self.audit = Audit(space)
+
+    def __call__(
+        self, findings: Findings, calls: list[int], most: list[int], limited: tuple[str, ...]
+    ) -> None:
+        """Adds to the `calls` of each exploration, up to its `most`."""
+        audit = self.audit
+        spare = [allowed - made for made, allowed in zip(calls, most, strict=False)]
+        due = [] if findings.distrust else audit.due(findings.trials, spare)
+        if not due:
+            return
+        states, actions = map(list, zip(*map(audit.labels, due), strict=True))
+        with self._guard.watch(findings, states, actions, mutable=False, audits=True) as (
+            step,
+            watcher,
+        ):
+            for trial, state, action in zip(due, states, actions, strict=True):
+                calls[trial.position] += 1
+                wrong = audit.make(trial, partial(step, state, action), watcher.monitor, limited)
+                findings.distrust = watcher.monitor.danger or wrong
+                if findings.distrust:
+                    return

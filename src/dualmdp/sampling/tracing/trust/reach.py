@@ -1,0 +1,76 @@
+"""What a call can reach although its code does not name it: in labels, caches and classes."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dualmdp.sampling.reads.parts import SCALARS, ClassOf
+from dualmdp.sampling.rules.memory import Memory
+from dualmdp.sampling.rules.variables import attributes, is_immutable
+
+_CACHE_INTERNALS = ("type", "object", "_lru_list_elem")
+_TO_TEXT = frozenset({"str", "repr", "format"})
+
+
+def whole_memory(step: Any, labels: list[Any]) -> Memory:
+    memory = Memory(step, labels)
+    further = [value for function in memory.cached_functions for value in _cached(function)]
+    further += _unnamed_methods(memory)
+    return Memory(step, labels + further) if further else memory
+
+
+def _cached(function: Any) -> Iterator[Any]:
+    """The arguments and results that functools.cache holds, other than plain values."""
+    for held in gc.get_referents(function):
+        if held is not vars(function) and held is not function.__wrapped__:
+            for value in held.values() if type(held) is dict else [held]:
+                if type(value).__name__ not in _CACHE_INTERNALS and not is_immutable(value):
+                    yield value
+
+
+def _unnamed_methods(memory: Memory) -> Iterator[Any]:
+    """Those of the user's metaclasses, and those that turn an object into text."""
+    opener = memory.reads.opener
+    names = ("__str__", "__repr__") if memory.names.mentioned & _TO_TEXT else ()
+    for value in memory.reads.reached:
+        kind = value.kind if type(value) is ClassOf else value
+        if issubclass(type(kind), type):
+            yield from opener.users_classes(type(kind))
+            methods = (getattr(kind, name) for name in names)
+            yield from filter(opener.is_users_function, methods)
+
+
+class Examples:
+    """One object of each class that has been met within a label, and each function or generator."""
+
+    def __init__(self) -> None:
+        self._found: dict[Any, Any] = {}
+
+    def all(self) -> list[Any]:
+        return list(self._found.values())
+
+    def add(self, labels: Iterable[Any]) -> bool:
+        """Whether any was new."""
+        before, seen = len(self._found), set()
+        pending = list({id(label): label for label in labels}.values())
+        while pending:
+            value = pending.pop()
+            kind = type(value)
+            if kind in SCALARS or issubclass(kind, np.generic) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            if issubclass(kind, tuple | list | set | frozenset):
+                parts = list(value)
+            elif issubclass(kind, dict):
+                parts = [*value, *value.values()]
+            else:
+                parts = [] if callable(value) else [place.get() for place in attributes(value)]
+            if kind not in (tuple, list, set, frozenset, dict):
+                is_alike = parts or kind.__eq__ is not object.__eq__
+                self._found.setdefault(
+                    kind if is_alike and not callable(value) else id(value), value
+                )
+            pending += parts
+        return len(self._found) > before
