@@ -148,13 +148,3 @@ def zipf(a: float) -> Table:
         return rank + 1, own / (own + later), later / (own + later)
 
     return Table(row, math.inf)
-
-
-@lru_cache(_CACHED)
-def shares(chances: tuple[float, ...]) -> list[float]:
-    """For each kind of a multinomial but the last, its chance among those not of an earlier kind.
-
-    As in NumPy, the last kind has whatever probability the others leave.
-    """
-    rests = (-math.fsum((-1.0, *chances[:kind])) for kind in range(len(chances) - 1))
-    return [p / rest if p < rest else 1.0 for p, rest in zip(chances, rests, strict=False)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from dualmdp.sampling.bits import TICKET, Noise, TicketBits
 from dualmdp.sampling.laws import CallGenerator
-from dualmdp.sampling.tracing import discrete
+from dualmdp.sampling.tracing import discrete, samples
 from dualmdp.sampling.tracing.continuous import EXPONENTIAL, FORMS, NORMAL, UNIFORM, Form
 from dualmdp.sampling.tracing.discrete import Table, TooManyValues
 from dualmdp.sampling.tracing.numbers import array_of, stand_in
@@ -183,7 +183,9 @@ class TracingGenerator(np.random.Generator):
         shape = 0 if size is None else np.broadcast_to(0, size)
         if not (replace or shuffle) and p is None and np.size(shape) > 1:
             self.path.escape("rng.choice has shuffle=False", "leave that argument out")
-        positions = self._like(shape, lambda: self._sample(count, np.size(shape), replace, p))
+        positions = self._like(
+            shape, lambda: samples.positions(self.path, count, np.size(shape), replace, p)
+        )
         if self.path.ended:
             return example
         return positions if is_count else np.take(items, positions, axis)
@@ -226,17 +228,12 @@ class TracingGenerator(np.random.Generator):
         example = self._plain.multinomial(n, pvals, size)
 
         def counts() -> list[int]:
-            drawn = []
-            trials, rows = [n], np.asarray(pvals, float)[None]
-            if example.ndim > 1:
-                trials = np.broadcast_to(n, example.shape[:-1]).ravel().tolist()
-                rows = np.broadcast_to(rows[0], example.shape).reshape(len(trials), -1)
-            for left, row in zip(map(int, trials), rows.tolist(), strict=True):
-                for share in discrete.shares(tuple(row)):
-                    drawn.append(self.path.pick(discrete.binomial(left, share)))
-                    left -= drawn[-1]
-                drawn.append(left)
-            return drawn
+            if example.ndim == 1:
+                return samples.multinomial(self.path, int(n), np.asarray(pvals, float))
+            trials = np.broadcast_to(n, example.shape[:-1]).ravel().tolist()
+            rows = np.broadcast_to(np.asarray(pvals, float), example.shape)
+            cases = zip(trials, rows.reshape(len(trials), -1), strict=True)
+            return [count for case in cases for count in samples.multinomial(self.path, *case)]
 
         return self._like(example, counts)
 
@@ -246,38 +243,19 @@ class TracingGenerator(np.random.Generator):
         example = self._plain.multivariate_hypergeometric(colors, nsample, size, method)
 
         def counts() -> list[int]:
-            drawn = []
-            for _ in range(example.size // len(colors)):
-                left, others = int(nsample), sum(map(int, colors))
-                for color in map(int, colors):
-                    others -= color
-                    drawn.append(self.path.pick(discrete.hypergeometric(color, others, left)))
-                    left -= drawn[-1]
-            return drawn
+            urn, draws = list(map(int, colors)), range(example.size // len(colors))
+            return [
+                count for _ in draws for count in samples.from_urn(self.path, urn, int(nsample))
+            ]
 
         return self._like(example, counts)
 
-    def _sample(self, count: int, size: int, replace: bool, p: Any) -> list[int]:
-        """So many positions below `count`, drawn one after another."""
-        pick = self.path.pick
-        weights = None if p is None else np.asarray(p, float).tolist()
-        if replace:
-            table = discrete.uniform(count) if weights is None else discrete.weighted(weights)
-            return [pick(table) for _ in range(size)]
-        drawn: list[int] = []
-        moved: dict[int, int] = {}
-        for last in range(count - 1, count - 1 - size, -1):
-            if weights is None:
-                position = pick(discrete.uniform(last + 1))
-                drawn.append(moved.get(position, position))
-                moved[position] = moved.get(last, last)
-            else:
-                drawn.append(pick(discrete.weighted(weights)))
-                weights[drawn[-1]] = 0.0
-        return drawn
-
     def _order(self, count: int) -> Any:
-        order = self._sample(count, count, False, None) if self._fits(count) else range(count)
+        order = (
+            samples.positions(self.path, count, count, False, None)
+            if self._fits(count)
+            else range(count)
+        )
         return np.array(order, np.intp)
 
     def _fits(self, numbers: int) -> bool:

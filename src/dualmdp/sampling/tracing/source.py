@@ -11,6 +11,7 @@ import numpy as np
 
 from dualmdp.core.arrays import Bools, Floats, Ints
 from dualmdp.core.errors import InputError, show
+from dualmdp.core.labels import MOST_PAIRS, too_many_pairs
 from dualmdp.core.mdp import END
 from dualmdp.core.space import Space
 from dualmdp.core.traces import TINY, Explorations, Traces
@@ -236,6 +237,10 @@ class TracingSource(PlainSource):
                     numbers[box] = found
             if boxes.is_given_up(box):
                 return
+        if space.pairs + sum(len(actions) for _, actions in new.values()) > MOST_PAIRS:
+            for box in waiting:
+                self._fail(pairs, boxes, box, f"a new state, but {too_many_pairs()}")
+            return
         added = {state: space.add(*found) for state, found in new.items()}
         for box in waiting:
             numbers[box] = added[states[box]]
