@@ -1,61 +1,63 @@
 """Calls to certify. ``python -m benchmarks.certify [one-percent] [identify] [criteria] [stages]``.
 
+``--problem`` and ``--seeds`` narrow the first part. The others measure sampling alone.
 ``identify`` reads the instances of Al Marjani and Proutiere from the folder in DUALMDP_CASES.
 """
 
+import argparse
 import csv
 import os
-import sys
+import time
 from collections import defaultdict
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 import dualmdp as dm
-from benchmarks.calls import TOO_EASY, yardstick
-from benchmarks.ordinary import HELD_OUT, ORDINARY
-from benchmarks.shared import in_parallel, print_table
-from benchmarks.yardstick import geometric_mean
+from benchmarks.calls import MODES, yardstick
+from benchmarks.ordinary import ORDINARY, marked, mean_rows
+from benchmarks.shared import in_parallel, print_table, rounded
+from benchmarks.uniform import UniformRun
 
-# Uniform sampling would take hours on "claims".
-NAMES = [name for name in ORDINARY if name != "claims"]
+STRUCTURED = MODES["structured"]
 KLB_TS = {"easy": (0.5, 8_901), "hard": (0.7, 1_242_801)}
 
 
-def calls_per_pair(name, uniform):
-    """To certify 1% normalised regret. Independent draws come from the model, which is faster."""
+def _mean_cost(run, seeds):
+    """The mean calls, audits included, and the mean seconds of runs that must all certify."""
+    calls, began = 0, time.perf_counter()
+    for seed in range(seeds):
+        result = run(seed=seed)
+        if result.status != "certified":
+            raise RuntimeError(f"a run ended as {result.status} after {result.calls:,} calls")
+        calls += result.calls
+    return calls / seeds, (time.perf_counter() - began) / seeds
+
+
+def costs_of(name, seeds):
+    """To certify 1% normalised regret: each mode's calls per pair, the savings and the seconds."""
     truth = yardstick(name)
-    simulator, options = truth.problem.simulator, {}
-    if uniform:
-        options = {
-            "method": "uniform",
-            "noise": "independent",
-            "reward_range": simulator.reward_range,
-        }
-        can_end, simulator = simulator.can_end, truth.problem.model.simulator()
-        simulator.can_end = can_end
-    options |= {"tolerance": 0.01 * truth.unit, "budget": 10**11}
-    seeds = range(1 if truth.pairs > 2000 else 2 if uniform else 4)
-    return np.mean([truth.learn(simulator, seed=s, **options).calls for s in seeds]) / truth.pairs
-
-
-def one_percent():
-    found = np.reshape(
-        in_parallel(calls_per_pair, [(n, u) for n in NAMES for u in (0, 1)]), (-1, 2)
+    seeds = 1 if truth.pairs > 2000 else seeds
+    options = {"tolerance": 0.01 * truth.unit, "budget": 10**12}
+    costs = []
+    for mode in MODES.values():
+        # A short run first, so that loading the kernels is not timed.
+        truth.learn(tolerance=0.01 * truth.unit, budget=32 * truth.pairs, seed=0, **mode)
+        costs.append(_mean_cost(partial(truth.learn, **options, **mode), seeds))
+    costs.append(
+        _mean_cost(lambda seed: UniformRun(truth.problem, seed=seed, **options).finish(), seeds)
     )
-    ratios = dict(zip(NAMES, found[:, 1] / found[:, 0], strict=True))
-    easy = [name for name in NAMES if yardstick(name).plug_in(256, 12) < TOO_EASY]
-    rows = [
-        [name + "*" * (name in HELD_OUT), f"{ours:,.0f}", f"{uniform:,.0f}", f"{ratios[name]:.0f}"]
-        for name, (ours, uniform) in zip(NAMES, found, strict=True)
-    ]
-    groups = {"all": NAMES, "held out (*)": HELD_OUT}
-    groups[f"without the easy {' and '.join(easy)}"] = set(NAMES) - set(easy)
-    for title, names in groups.items():
-        rows.append(
-            [f"geometric mean, {title}", "", "", f"{geometric_mean(map(ratios.get, names)):.0f}"]
-        )
-    print_table(["calls per pair", "default", "uniform, independent", "ratio"], rows)
+    calls, seconds = np.transpose(costs)
+    return *calls / truth.pairs, *calls[2] / calls[:2], *seconds[:2]
+
+
+def one_percent(names, seeds):
+    found = dict(zip(names, in_parallel(costs_of, [(n, seeds) for n in names]), strict=True))
+    rows = [[marked(name), *map(rounded, row)] for name, row in found.items()]
+    columns = [f"{measure}, {mode}" for measure in ("saving", "seconds") for mode in MODES]
+    header = ["calls per pair to certify 1%", *MODES, "uniform, independent", *columns]
+    print_table(header, rows + mean_rows(found))
 
 
 def identification(name, seeds=30):
@@ -69,7 +71,7 @@ def identification(name, seeds=30):
     plain = model.simulator()
     plain.can_end = True
     for simulator in (model.simulator(), plain):
-        options = {"tolerance": 0, "confidence": 0.9, "guarantee": "rigorous"}
+        options = {"tolerance": 0, "confidence": 0.9, "guarantee": "rigorous", **STRUCTURED}
         runs = [dm.learn(simulator, discount=discount, seed=s, **options) for s in range(seeds)]
         right = sum(result.status == "certified" and result.policy == best for result in runs)
         calls = np.mean([result.calls for result in runs])
@@ -118,7 +120,10 @@ UNDISCOUNTED = {
 
 def calls_for_rtol(simulator, criterion, seeds=3):
     """The mean calls to certify rtol=0.01, and whether every run did."""
-    runs = [dm.learn(simulator, **criterion, rtol=0.01, seed=seed) for seed in range(seeds)]
+    runs = [
+        dm.learn(simulator, **criterion, **STRUCTURED, rtol=0.01, seed=seed)
+        for seed in range(seeds)
+    ]
     return np.mean([run.calls for run in runs]), all(run.status == "certified" for run in runs)
 
 
@@ -175,7 +180,15 @@ def stages():
 
 
 if __name__ == "__main__":
-    parts = {"one-percent": one_percent, "identify": identify}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument("--problem", nargs="+", choices=ORDINARY, default=list(ORDINARY))
+    parser.add_argument("--seeds", type=int, default=2)
+    chosen = parser.parse_args()
+    parts = {
+        "one-percent": partial(one_percent, chosen.problem, chosen.seeds),
+        "identify": identify,
+    }
     parts |= {"criteria": criteria, "stages": stages}
-    for part in sys.argv[1:] or parts:
+    for part in chosen.parts or parts:
         parts[part]()

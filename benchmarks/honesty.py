@@ -1,6 +1,7 @@
 """How often a certificate is wrong.
 
-``python -m benchmarks.honesty [traps] [random] [criteria]``. Options narrow the last part, as in
+``python -m benchmarks.honesty [traps] [random] [criteria] [traced]``. The first three parts
+measure sampling, and the last the default noise. Options narrow the last two, as in
 ``criteria --criterion average --family clusters --problems 20``.
 """
 
@@ -76,23 +77,33 @@ STEPS = [("model", 32_768), ("model", 32_768), ("model", 32_768), ("plain", 2_04
 WITH_TOLERANCE = {"tolerance", "tolerance=0", "evaluate", "rtol"}
 
 
-def criteria(chosen):
+TRACED_STEPS = [("plain", 1_024), ("many boxes", 1_024), ("mixed", 1_024)]
+
+STOPPED_EARLY = 1e-4
+"""An exact bound above this share of the stake is not due to rounding: boxes were left unopened."""
+
+
+def criteria(chosen, steps=STEPS, noise="structured"):
     """Random traps under each criterion, with how often a bound is of any use."""
     jobs = [
-        (family, criterion, guarantee, kind, seed, calls, tuple(chosen.task))
+        (family, criterion, guarantee, kind, seed, calls, tuple(chosen.task), noise)
         for criterion in chosen.criterion
         for guarantee in CRITERIA[criterion].guarantees
         for family in CRITERIA[criterion].families
         for seed in range(chosen.first, chosen.first + chosen.problems)
-        for kind, calls in [STEPS[seed % len(STEPS)]]
+        for kind, calls in [steps[seed % len(steps)]]
         if guarantee in chosen.guarantee and family in chosen.family
+        # A step that is traced whole has the same certificate under either guarantee.
+        if noise == "structured" or kind == "mixed" or guarantee == "asymptotic"
     ]
-    groups = {title: defaultdict(list) for title in ("criterion", "family", "task")}
+    groups = {title: defaultdict(list) for title in ("criterion", "family", "task", "step")}
     wrong, refusals = [], Counter()
     for job, runs in zip(jobs, in_parallel(verdicts, jobs), strict=True):
-        family, criterion, guarantee, _, seed = job[:5]
+        family, criterion, guarantee, kind, seed = job[:5]
         for run in runs:
-            for group, name in zip(groups.values(), (criterion, family, run.task), strict=True):
+            for group, name in zip(
+                groups.values(), (criterion, family, run.task, kind), strict=True
+            ):
                 group[name, guarantee].append(run)
             if run.faults:
                 wrong.append(
@@ -102,6 +113,7 @@ def criteria(chosen):
             if run.refusal:
                 refusals[f"{criterion}, {run.task}: {run.refusal}"] += 1
     columns = ["runs", "wrong", "refused", "finite bound", "bound below the stake", "certified"]
+    columns += ["exact", "exact, stopped early"]
     for title, group in groups.items():
         rows = [[*key, *_tally(runs)] for key, runs in group.items()]
         print_table([title, "guarantee", *columns], rows)
@@ -118,6 +130,8 @@ def _tally(runs):
         np.isfinite(bounds).sum(),
         (bounds < 1).sum(),
         f"{sum(run.certified for run in runs)} of {asked}",
+        sum(run.exact for run in runs),
+        sum(run.exact and run.bound > STOPPED_EARLY for run in runs),
     ]
 
 
@@ -140,5 +154,6 @@ def _arguments():
 if __name__ == "__main__":
     chosen = _arguments()
     parts = {"traps": traps, "random": random, "criteria": partial(criteria, chosen)}
+    parts["traced"] = partial(criteria, chosen, TRACED_STEPS, "traced")
     for part in chosen.parts or parts:
         parts[part]()

@@ -5,6 +5,8 @@ from itertools import product
 import numpy as np
 from scipy import stats
 
+from benchmarks.everyday import EVERYDAY
+from benchmarks.shared import rounded
 from dualmdp import problems
 from dualmdp.problems import Problem
 
@@ -266,4 +268,24 @@ HELD_OUT = {
     "windy grid": windy_grid,
     "battery": battery,
 }
-ORDINARY = TUNED_ON | HELD_OUT
+ORDINARY = TUNED_ON | HELD_OUT | EVERYDAY
+GROUPS = {
+    "all": ORDINARY,
+    "held out (* and †)": HELD_OUT | EVERYDAY,
+    "written after tracing (†)": EVERYDAY,
+    "the original set (no †)": TUNED_ON | HELD_OUT,
+}
+
+
+def marked(name):
+    return name + ("*" if name in HELD_OUT else "†" if name in EVERYDAY else "")
+
+
+def mean_rows(found):
+    """Each group's geometric means, from a row of numbers for each problem that was measured."""
+    groups = {title: [found[n] for n in names if n in found] for title, names in GROUPS.items()}
+    return [
+        [f"geometric mean, {title}", *map(rounded, stats.gmean(rows))]
+        for title, rows in groups.items()
+        if rows
+    ]

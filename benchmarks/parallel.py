@@ -1,6 +1,7 @@
 """What workers gain, start-up included. ``python -m benchmarks.parallel``."""
 
 import time
+from functools import partial
 
 import dualmdp as dm
 from benchmarks.shared import best_time, print_table
@@ -25,12 +26,11 @@ def main():
         ("20 ms asleep", sleeping, 8, 6000),
     ):
         simulator = dm.Simulator(step, states=10, actions=3, reward_range=(0, 2))
-        dm.learn(simulator, discount=0.9, budget=30)
+        learn = partial(dm.learn, simulator, discount=0.9, noise="structured", seed=0)
+        learn(budget=30)
 
-        def seconds(workers, simulator=simulator, budget=budget):
-            return best_time(
-                lambda: dm.learn(simulator, discount=0.9, budget=budget, workers=workers, seed=0)
-            )[0]
+        def seconds(workers, learn=learn, budget=budget):
+            return best_time(lambda: learn(budget=budget, workers=workers))[0]
 
         # A sleeping step's time is in proportion to its calls, so a tenth of them will do.
         alone = seconds(1) if step is busy else 10 * seconds(1, budget=budget // 10)

@@ -157,6 +157,8 @@ class Verdict(NamedTuple):
         It met a tolerance.
     refusal : str or None
         The message of the error that took the place of a result.
+    exact : bool
+        Its certificate claims to have no risk.
     """
 
     task: str
@@ -164,10 +166,17 @@ class Verdict(NamedTuple):
     bound: float = np.inf
     certified: bool = False
     refusal: str | None = None
+    exact: bool = False
 
 
-def verdicts(family, criterion, guarantee, kind, seed, calls_per_pair, tasks=tuple(TASKS)):
-    """Run each task on one random problem, whose step is "plain", "compiled" or a "model"'s."""
+def verdicts(
+    family, criterion, guarantee, kind, seed, calls_per_pair, tasks=tuple(TASKS), noise="structured"
+):
+    """Run each task on one random problem.
+
+    Its step is a "model"'s, "compiled" or "plain". A plain one may instead have "many boxes", or be
+    "mixed", with some pairs that cannot be traced.
+    """
     trap = RandomTrap(family, seed, criterion)
     simulator, found = trap.tables.simulator(kind), []
     options = trap.criterion | trap.promises
@@ -177,14 +186,15 @@ def verdicts(family, criterion, guarantee, kind, seed, calls_per_pair, tasks=tup
         repeat = tasks[:position].count(task)
         index = list(ALL_FAMILIES).index(family), seed, list(TASKS).index(task) + 1, repeat
         trap.rng = np.random.default_rng(index)
-        luck = {"noise": "structured", "seed": int(trap.rng.integers(2**32))}
+        luck = {"noise": noise, "seed": int(trap.rng.integers(2**32))}
         try:
             result, faults = TASKS[task](trap, simulator, options | luck)
         except dm.DualMDPError as error:
             found.append(Verdict(task, [], refusal=str(error)))
             continue
         bound = result.certificate.regret / trap.stake if result.certificate else np.inf
-        found.append(Verdict(task, faults, bound, result.status == "certified"))
+        exact = result.certificate is not None and result.certificate.kind == "exact"
+        found.append(Verdict(task, faults, bound, result.status == "certified", exact=exact))
     return found
 
 

@@ -26,7 +26,7 @@ def certify(states):
         return after, ((place * 7919 + stride * 104729) % 1000) / 2000 + 0.5 * rng.random()
 
     simulator = dm.Simulator.compiled(step, states=states, actions=10, reward_range=(0, 1))
-    return lambda: dm.learn(simulator, discount=0.9, seed=0)
+    return lambda: dm.learn(simulator, discount=0.9, noise="structured", seed=0)
 
 
 def seasons(states, **options):
@@ -43,7 +43,7 @@ def seasons(states, **options):
     simulator = dm.Simulator.compiled(
         step, states=states, actions=3, terminal=range(99 * shelf, states), reward_range=(-5, 12)
     )
-    return lambda: dm.learn(simulator, discount=0.99, seed=0, **options)
+    return lambda: dm.learn(simulator, discount=0.99, noise="structured", seed=0, **options)
 
 
 def seasons_uniform(states):
@@ -54,7 +54,7 @@ def stream(sites):
     from benchmarks.speed import fast_taxi
 
     simulator = fast_taxi(sites)
-    return lambda: dm.learn(simulator, discount=0.9, method="streaming", seed=0)
+    return lambda: dm.learn(simulator, discount=0.9, method="streaming", noise="structured", seed=0)
 
 
 JOBS = {

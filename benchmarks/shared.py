@@ -18,6 +18,10 @@ def print_table(header, rows):
     print(flush=True)
 
 
+def rounded(number):
+    return f"{number:,.0f}" if number >= 10 else f"{number:.2g}"
+
+
 def best_time(work, seconds=0.3):
     """The shortest of as many runs as begin within `seconds`, and the last one's result."""
     best, deadline = float("inf"), time.perf_counter() + seconds

@@ -41,6 +41,7 @@ def overhead():
     for name in ("taxi", "inventory", "queue"):
         problem = getattr(dm.problems, name)()
         simulator, options = problem.simulator, {"discount": problem.discount, "seed": 0}
+        options["noise"] = "structured"
         pairs = list(dm.learn(simulator, budget=50_000, **options).occupancy)
         options["budget"] = 2048 * len(pairs)
 
@@ -68,6 +69,7 @@ def calls():
     rows = [["pymdptoolbox's QLearning", f"{theirs / 1e6:.2f}", ""]]
     for name, simulator in (simulators | {"a model's": model.simulator()}).items():
         given = {"simulator": simulator, "discount": 0.9, "budget": 10**7, "seed": 0}
+        given["noise"] = "structured"
         ours = 10**7 / best_time(lambda given=given: dm.learn(**given), 3)[0]
         rows.append([name, f"{ours / 1e6:.0f}", f"{ours / theirs:.0f}"])
     print_table(["20-site taxi", "million calls a second", "ratio"], rows)

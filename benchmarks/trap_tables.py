@@ -6,6 +6,9 @@ draws all fall into the intervals of its *box*. The second event's box lies insi
 takes its place there.
 """
 
+import math
+from types import SimpleNamespace
+
 import numpy as np
 
 import dualmdp as dm
@@ -83,13 +86,24 @@ class TrapTables:
             return own
         tables = self._order, self.boxes, self.outcomes, self.leaving
         build = dm.Simulator.compiled if kind == "compiled" else dm.Simulator
+        step = _step(self._draws, *(x if kind == "compiled" else x.tolist() for x in tables))
+        if kind == "many boxes":
+            step = _with_idle_draw(step)
+        if kind == "mixed":
+            step = _partly_untraceable(step, self._untraceable_pairs())
         return build(
-            _step(self._draws, *(x if kind == "compiled" else x.tolist() for x in tables)),
+            step,
             reward_range=own.reward_range,
             side_cost_ranges=own.side_cost_ranges | {"damage": (0, 1)},
             can_end=own.can_end,
             **self._spaces(),
         )
+
+    def _untraceable_pairs(self):
+        """One of the first site's, so that there is one in play, and others at random."""
+        chosen = self._rng.random((self.states, 2)) < self._rng.choice([0.1, 0.5])
+        chosen[0] = self._rng.permutation([True, False])
+        return chosen.tolist()
 
     def _spaces(self):
         return {
@@ -98,6 +112,26 @@ class TrapTables:
             "start": dict.fromkeys(range(self.sites), 1 / self.sites),
             "duration": self.duration,
         }
+
+
+def _with_idle_draw(step):
+    """The same law in some 50 times as many boxes, so that a tolerance is met with many left."""
+
+    def with_idle_draw(state, action, rng):
+        rng.geometric(0.5)
+        return step(state, action, rng)
+
+    return with_idle_draw
+
+
+def _partly_untraceable(step, untraceable):
+    """The same law, but some pairs pass their draws through C code, which tracing cannot follow."""
+
+    def partly_untraceable(state, action, rng):
+        hidden = SimpleNamespace(random=lambda: math.fmod(rng.random(), 1.0))
+        return step(state, action, hidden if untraceable[state][action] else rng)
+
+    return partly_untraceable
 
 
 def _step(draws, order, boxes, outcomes, leaving):

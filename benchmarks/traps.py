@@ -236,7 +236,7 @@ TRAPS = {
 
 def verdict(trap, **options):
     """One run: whether the bound was too low, whether the interval missed, and the result."""
-    problem = trap.problem
+    problem, options = trap.problem, {"noise": "structured"} | options
     result = dm.learn(trap.simulator or problem.simulator, discount=problem.discount, **options)
     # In a state that the run never met, its user could do the worst thing.
     truth, space = trap.truth, problem.model.known.space

@@ -1,17 +1,16 @@
-"""Normalised regret, the uniform plug-in, and the saving over it."""
+"""Normalised regret, the uniform plug-in, and the calls that a regret takes."""
 
 import numpy as np
 from scipy.sparse import csr_array
 
 import dualmdp as dm
-from dualmdp.core.arrays import first_largest, owners
+from benchmarks.uniform import OutcomeCounts
+from dualmdp.core.arrays import first_largest
 from dualmdp.core.mdp import MDP
 from dualmdp.planning.chain import policy_value
 from dualmdp.planning.criteria import Discounted
 from dualmdp.planning.optimum import optimise
 from dualmdp.planning.values import Values
-
-REGRET_FLOOR, MOST_SAVING = 1e-5, 300
 
 
 class Yardstick:
@@ -41,19 +40,25 @@ class Yardstick:
     def learn(self, simulator=None, **options):
         return dm.learn(simulator or self.problem.simulator, discount=self.discount, **options)
 
+    def mean_of_runs(self, per_pair, seeds, **options):
+        """Mean calls per pair, mean normalised regret, and whether more budget would go unused."""
+        budget = per_pair * self.pairs
+        runs = [self.learn(budget=budget, seed=seed, **options) for seed in range(seeds)]
+        exact = all(run.certificate and run.certificate.kind == "exact" for run in runs)
+        return (
+            np.mean([run.calls for run in runs]) / self.pairs,
+            np.mean([self.normalised(run.policy.matrix) for run in runs]),
+            exact and all(run.calls < budget for run in runs),
+        )
+
     def plug_in(self, calls_per_pair, seeds):
         """The plug-in's mean normalised regret. Its counts are drawn at once from the model."""
         outcomes, mdp = self.tables.outcomes(), self.mdp
-        pair, sizes = owners(outcomes.first), np.diff(outcomes.first)
-        place = np.arange(len(pair)) - outcomes.first[pair] + sizes.max() - sizes[pair]
-        padded = np.zeros((self.pairs, sizes.max()))
-        padded[pair, place] = outcomes.probability
-        on, regrets = outcomes.next_state >= 0, []
+        sampler = OutcomeCounts(outcomes)
+        pair, on, regrets = sampler.pair, outcomes.next_state >= 0, []
         for seed in range(seeds):
-            counts = np.random.default_rng([seed, calls_per_pair]).multinomial(
-                calls_per_pair, padded
-            )
-            share = counts[pair, place] / calls_per_pair
+            rng = np.random.default_rng([seed, calls_per_pair])
+            share = sampler.draw(calls_per_pair, rng) / calls_per_pair
             where = pair[on].astype(np.int32), outcomes.next_state[on].astype(np.int32)
             matrix = csr_array((share[on], where), shape=mdp.transitions.shape)
             estimate = MDP(
@@ -63,15 +68,17 @@ class Yardstick:
         return float(np.mean(regrets))
 
 
-def saving(regret, calls_per_pair, curve):
-    """How many times more calls the plug-in needs for this mean regret.
+def calls_to_stay_below(target, curve):
+    """The calls from which on a curve of (calls, mean regret) stays at or below `target`.
 
-    `curve` maps the plug-in's calls per pair to its mean regret.
+    The last crossing counts, so that luck at one budget wins nothing. Between two budgets the
+    regret is taken to be linear in the logarithm of the calls, which errs towards more calls.
     """
-    calls = np.log(list(curve))
-    regrets = np.log(np.minimum.accumulate(np.maximum(list(curve.values()), REGRET_FLOOR / 10)))
-    needed = np.exp(np.interp(-np.log(max(regret, REGRET_FLOOR)), -regrets, calls))
-    return float(min(needed / calls_per_pair, MOST_SAVING))
+    above = [index for index, (_, regret) in enumerate(curve) if regret > target]
+    if not above:
+        return curve[0][0]
+    (fewer, worse), (more, better) = curve[above[-1] : above[-1] + 2]
+    return fewer * (more / fewer) ** ((worse - target) / (worse - better))
 
 
 def geometric_mean(numbers):
