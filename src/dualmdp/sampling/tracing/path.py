@@ -119,7 +119,7 @@ class Path:
             if self.ended:
                 return shift + scale * law.ppf(0.5)
             sides.append((law.lowest, law.highest))
-        elif type(sides[index]) is not tuple:
+        elif type(sides[index]) is int:
             self.stop(_CHANGED)
             return shift + scale * law.ppf(0.5)
         draw = Draw()

@@ -66,7 +66,7 @@ def pack(boxes: list[Box]) -> bytes:
     for key, sides in boxes:
         numbers += key, len(sides)
         for side in sides:
-            numbers += side if type(side) is tuple else (side, math.nan)
+            numbers += (side, math.nan) if type(side) is int else side
     return array("d", numbers).tobytes()
 
 

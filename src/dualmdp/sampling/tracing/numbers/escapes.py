@@ -1,0 +1,73 @@
+"""The uses of a continuous draw that cannot be traced, and what to write instead."""
+
+from typing import NamedTuple
+
+
+class Cause(NamedTuple):
+    what: str
+    advice: str = ""
+
+
+class Escape(Exception):
+    """The result of an operation is not known exactly on any box."""
+
+    def __init__(self, cause: Cause) -> None:
+        self.cause = cause
+
+
+_ROUND_FIRST = "round the draw first, as in round(x, 1)"
+
+CONVERTED = Cause(
+    "a continuous draw was turned into a plain float, as float(), the functions of math, "
+    "an array's items and the parameters of another draw require",
+    "leave out float(), write np.exp, np.log or np.sqrt for math's, or round the draw first",
+)
+PUT_IN_ARRAY = Cause(
+    "a continuous draw was put into a plain array",
+    "keep such draws in a list, or draw them at once, as in rng.normal(size=3)",
+)
+HASHED = Cause(
+    "a continuous draw is part of the next state or of a key",
+    "round it to a grid, as in int(x) or round(x, 1)",
+)
+PRINTED = Cause("a continuous draw was printed or turned into text", "leave that out")
+COPIED = Cause("a continuous draw was pickled", _ROUND_FIRST)
+KEPT = Cause("a draw was kept from an earlier call", "make every draw in the call that uses it")
+SEVERAL_DRAWS = Cause(
+    "a number that depends on several continuous draws was compared or rounded",
+    "round each draw first, or draw the total in one go, as one normal for a sum of normals",
+)
+NOT_MONOTONE = Cause(
+    "a formula that has the same draw in several places was compared or rounded",
+    "rearrange it so that the draw appears once, or " + _ROUND_FIRST,
+)
+ROUNDING = Cause(
+    "the outcome depends on how floats are rounded",
+    "clip with min or max instead of subtracting the excess, and keep numbers of similar size",
+)
+OUT_OF_DOMAIN = Cause(
+    "a draw can be negative where its logarithm or a fractional power is taken",
+    "clip it first, as in max(x, 1e-9)",
+)
+TOO_LONG = Cause("a formula of continuous draws is too long", _ROUND_FIRST)
+NO_MEAN = Cause(
+    "a continuous draw in the reward or a side cost has no mean that can be computed",
+    "clip it, as in np.clip(x, -100, 100), or " + _ROUND_FIRST,
+)
+JOINT_MEAN = Cause(
+    "the reward or a side cost is a nonlinear function of several continuous draws",
+    "round all but one of them first",
+)
+NOT_A_FLAG = Cause("done is a continuous draw", "compare it, as in x < 0.1")
+NEGATIVE_DURATION = Cause("a duration can be negative", "clip it, as in max(x, 0.01)")
+
+
+def unknown_function(name: str) -> Cause:
+    return Cause(f"this use of {name} on a continuous draw cannot be traced", _ROUND_FIRST)
+
+
+def unknown_operand(kind: object) -> Cause:
+    return Cause(
+        f"a continuous draw was combined with a value of type {kind}",
+        "convert that value to a float or to an array of float64",
+    )

@@ -1,0 +1,137 @@
+"""Random steps from a small grammar: tracing must escape, or agree with NumPy's own draws."""
+
+import math
+import random
+import warnings
+from bisect import bisect_left, bisect_right
+from collections import Counter
+
+import numpy as np
+from scipy import stats
+
+from tests.tracing_tools import chances, explore, source_from
+
+SAMPLES = 2000
+FALSE_ALARM = 1e-10
+"""The chance that one right probability or mean is rejected."""
+
+DRAWS = (
+    "rng.random()",
+    "rng.random()",
+    "rng.uniform(-2, 3)",
+    "rng.normal({c}, 1.5)",
+    "rng.exponential({p})",
+    "rng.exponential({p})",
+    "rng.gamma(2.5, 0.5)",
+    "rng.beta(2, 3)",
+    "rng.lognormal(0, 0.4)",
+    "rng.triangular(-1, 0, 2)",
+    "rng.laplace(0, 0.5)",
+    "rng.weibull(1.5)",
+    "rng.normal(size=2)[1]",
+)
+REALS = (
+    *("({x} + {c})", "({c} - {x})", "({x} * {c})", "({c} * {x})", "({x} / {p})", "-{x}"),
+    *("abs({x})", "max({x}, {c})", "min({c}, {x})", "np.clip({x}, -1, {p})", "np.abs({x})"),
+    *("np.maximum({x}, {c})", "np.minimum({c}, {x})", "np.where({b}, {x}, {c})[()]"),
+    *("np.exp(-abs({x}))", "np.log(abs({x}) + {p})", "np.sqrt(abs({x}))", "np.tanh({x} / 3)"),
+    *("({x}) ** 2", "({x} / 2) ** 3", "(1 / ({p} + abs({x})))", "0.5 ** abs({x})"),
+    *("({x} % {p})", "({x} % -2)", "({x} // {p})", "divmod({x}, 2)[1]", "np.floor({x})"),
+    *("np.round({x})", "round({x} / 8, 1)", "np.sign({x})", "np.interp({x}, TABLE, [1, 3, 0, 2])"),
+    *("({x} if {b} else {x})", "({x} + {k})", "({x} - min({v}, {c}))"),
+)
+JOINED = ("({x} + {x})", "({x} * {x})", "({x} - {x})", "min({x}, {x})", "{a}.sum()", "{a}.mean()")
+ARRAYS = (
+    *("rng.random(2)", "rng.normal([0, 1], 0.7)", "rng.exponential([1, 0.5])"),
+    *("({a} * [1, -2])", "({c} + {a})", "np.clip({a}, 0, 1.5)", "{a}[::-1]", "np.abs({a})"),
+    *("np.where(rng.random(2) < 0.3, {a}, 0)", "(np.array([1, 2]) * {x})"),
+)
+TESTS = (
+    *("({x} < {c})", "({x} >= {c})", "({c} > {x})", "({c} <= {x} < 2)", "({x} == {c})"),
+    *("({v} <= {v})", "({k} > 1)", "({a} > {c}).any()", "(not {b})", "({x} < math.inf)"),
+    "(rng.exponential({p}) < {c} + rng.exponential({p}))",
+)
+COUNTS = (
+    *("int({y})", "round({y})", "math.floor({y})", "math.ceil({y})", "math.trunc({y})"),
+    *("int(np.ceil({y}))", "int(np.rint({y}))", "int({b} + {b})", "int({b})", "int({b})"),
+    *("bisect_left(TABLE, {x})", "bisect_right(TABLE, {x})", "int(np.searchsorted(TABLE, {x}))"),
+    *("int(np.digitize({x}, TABLE[::-1]))", "int(np.array(TABLE).searchsorted({x}))"),
+    *("int(({a} < {c}).sum())", "int({a}.clip(-2, 2).astype(int)[0])", "rng.binomial(2, 0.3)"),
+    *("int(np.digitize({a}, TABLE).sum())", "sum(int(z > {c}) for z in {a})"),
+    "int(rng.exponential([1, 2, 0.5]).argmin())",
+)
+STATEMENTS = (
+    "k += {k}",
+    "v = {x}",
+    "if {b}:\n        k += {k}\n    else:\n        w = {x}",
+    "for _ in range(2):\n        k += int({b})",
+    "while k < 3 and rng.random() < 0.4:\n        k += 1",
+    "for z in (0.3, 0.5):\n        w -= z\n        if w < 0:\n            break\n        k += 1",
+)
+NAMES = {"np": np, "math": math, "bisect_left": bisect_left, "bisect_right": bisect_right}
+NAMES["TABLE"] = [-0.5, 0.25, 1.0, 2.0]
+
+
+class Grammar:
+    """Fills each field of a template anew: a real x, an array a, a test b, a count k, and so on."""
+
+    def __init__(self, chance, depth):
+        self.chance, self.depth = chance, depth
+
+    def __getitem__(self, field):
+        chance, is_leaf = self.chance, self.depth <= 0
+        rules = {
+            "c": ("0", "1", "-1", "0.3", "-0.7", "2", "np.float64(0.5)", "np.int64(1)"),
+            "p": ("1", "0.75", "2", "np.float64(1.5)"),
+            "v": ("v", "w"),
+            "x": ("v", "w", chance.choice(DRAWS)) if is_leaf or chance.random() < 0.3 else REALS,
+            "y": ("max(-3, min({x}, 3))",),
+            "a": ARRAYS[:3] if is_leaf else ARRAYS,
+            "b": TESTS[:3] if is_leaf else TESTS,
+            "k": COUNTS[:5] if is_leaf else COUNTS,
+        }
+        template = chance.choice(rules[field])
+        return template.format_map(Grammar(chance, self.depth - 1))
+
+
+def random_step(seed):
+    chance = random.Random(seed)
+    lines = [f"v, w, k = {chance.choice(DRAWS)}, {chance.choice(DRAWS)}, 0"]
+    lines += chance.choices(STATEMENTS, k=chance.randint(0, 2))
+    lines.append("k += {k}")
+    lines.append("r = " + (chance.choice(JOINED) if chance.random() < 0.5 else "{x}"))
+    lines.append("return (k, r.__class__.__name__), r")
+    text = "\n    ".join(["def draw(rng):", *lines]).format_map(Grammar(chance, 2))
+    names = dict(NAMES)
+    exec(text, names)
+    return names["draw"], text
+
+
+def is_traced_rightly(seed, samples=SAMPLES):
+    """False if the step escapes. Labels have exact binomial tests, and rewards a wide t bound."""
+    draw, text = random_step(seed)
+    source = source_from(draw)
+    traces = explore(source, calls=1500)
+    assert not source.distrusted, (text, list(map(str, source.obstacles)))
+    if traces.given_up[0] or traces.unopened[0] + traces.failed[0] > 1e-8:
+        return False
+    law, rng = chances(source, traces), np.random.default_rng(seed)
+    assert abs(sum(law.values()) - 1) < 2e-8, text
+    labels, rewards = zip(*(draw(rng) for _ in range(samples)), strict=True)
+    counts = Counter(labels)
+    for label in law.keys() | counts.keys():
+        binomial = samples, min(law.get(label, 0.0), 1.0)
+        assert stats.binom.cdf(counts[label], *binomial) > FALSE_ALARM, (text, label)
+        assert stats.binom.sf(counts[label] - 1, *binomial) > FALSE_ALARM, (text, label)
+    weight, means = traces.outcomes.weight, traces.outcomes.reward
+    mean = weight @ means
+    # Samples may miss a rare box with a large mean, which the spread between boxes allows for.
+    spread = max(np.std(rewards), math.sqrt(weight @ (means - mean) ** 2))
+    assert abs(np.mean(rewards) - mean) <= 8 * spread / math.sqrt(samples) + 1e-7, text
+    return True
+
+
+def test_random_steps_escape_or_agree_with_sampling():
+    with warnings.catch_warnings(action="ignore"):
+        traced = [is_traced_rightly(seed) for seed in range(40)]
+    assert np.mean(traced) > 0.6
