@@ -171,6 +171,8 @@ FORMS = [
     lambda rng: stats.poisson.rvs(1.5, random_state=rng),
     lambda rng: stats.binom(3, 0.4).rvs(random_state=rng),
     lambda rng: stats.bernoulli.rvs(0.3, size=2, random_state=rng),
+    lambda rng: stats.norm.rvs(1, 2, random_state=rng) > 2,
+    lambda rng: int(stats.expon.rvs(random_state=rng)),
     lambda rng: stats.randint.rvs(1, 4, random_state=rng),
 ]
 
@@ -261,6 +263,7 @@ def test_hopeless_pairs_are_given_up_early():
     for draw, calls in [
         (lambda rng: sum(rng.random() < 0.3 for _ in range(500)), 1),
         (lambda rng: rng.integers(1000), 32),
+        (lambda rng: rng.random() < 0.004 and rng.integers(5000), 32),
         (lambda rng: tuple(rng.poisson(3, 3)), 32),
         (lambda rng: round(rng.normal(0, 200)), 32),
     ]:

@@ -23,6 +23,8 @@ from dualmdp.sampling.tracing.trust.guard import Findings, Guard
 
 _MOST_LEFT = 0.005
 """A pair is given up if its limit of calls is likely to leave more probability unopened."""
+_MOST_HITS = 0.5
+"""Or if as many samples would fall into what is left more often than this, on average."""
 _JUDGEMENTS = 8
 """That is judged after the first call, and so many more times on the way to the limit."""
 _FIRST_MARGIN = 4
@@ -179,7 +181,8 @@ class Explorer:
                     if _is_hopeless(made, block.limit, unopened, recent, path):
                         obstacle, given_up = self._too_many(block.limit), True
                         break
-                    recent /= 2  # A box like an earlier one may still be waiting.
+                    # A box like an earlier one may still be waiting, if there is room for it.
+                    recent = recent / 2 if recent <= unopened else 0.0
                     judged_at += stride - made % stride
                 if time() > deadline:
                     break
@@ -231,12 +234,13 @@ def _settled(answer: Any, path: Path, payoffs: Payoffs) -> tuple[Any, float]:
 
 def _is_hopeless(calls: int, limit: int, unopened: float, recent: float, path: Path) -> bool:
     """Whether `limit` calls are unlikely to do. The likeliest of the latest boxes had `recent`."""
-    if unopened <= _MOST_LEFT or not path.unopened:
+    most_left = min(_MOST_LEFT, _MOST_HITS / max(limit, 1))
+    if unopened <= most_left or not path.unopened:
         return False
-    if 1 < calls < limit < path.values and unopened ** (limit / calls) > _DECAY_MARGIN * _MOST_LEFT:
+    if 1 < calls < limit < path.values and unopened ** (limit / calls) > _DECAY_MARGIN * most_left:
         return True
     if calls > 1 or limit <= 1:
-        return unopened - max(limit - calls, 0) * recent > _MOST_LEFT
+        return unopened - max(limit - calls, 0) * recent > most_left
     # If every call made draws like those of the first, there would be about this many likely boxes.
     boxes = path.spread / max(recent, 1e-300)
     return boxes > (_FIRST_MARGIN * limit if len(path.unopened) > 2 else limit**2)
