@@ -128,7 +128,7 @@ def _reads_of_own_entry(instructions: list[dis.Instruction]) -> set[int]:
 
 def _counts(instructions: list[dis.Instruction]) -> set[int]:
     """The positions at which ``next(n)``, as a statement, and ``n = n + 1`` read the counter."""
-    found = set()
+    found: set[int] = set()
     for _, on_line in groupby(enumerate(instructions), lambda item: _start_line(item[1])):
         line = [item for item in on_line if item[1].opname != "PRECALL"]
         kinds, texts = [i.opname for _, i in line], [i.argrepr for _, i in line]

@@ -52,7 +52,9 @@ class Outcome(NamedTuple):
 
     @classmethod
     def of(cls, answer: Any, number: Callable[[Any], float] = float) -> "Outcome":
-        next_state, reward, done, costs = (*answer, *(False, None)[len(answer) - 2 :])
+        next_state, reward, *rest = answer
+        done = rest[0] if rest else False
+        costs = rest[1] if len(rest) > 1 else None
         amounts: dict[str | None, float] = {None: number(reward)}
         for name, cost in costs.items() if isinstance(costs, Mapping) else ():
             try:

@@ -65,8 +65,8 @@ class Monitor:
         self.has_memory = bool(self._variables.names) or scratch.has_caches(memory)
         self.may_grow = self.has_memory or bool(memory.cached_functions)
         self._private = [g for g in memory.reads.generators if is_private(g)]
-        may_be_misled = disguise.catching or disguise.branching or disguise.makes_arrays
-        may_be_misled = may_be_misled and memory.reads.names & {*FORMS, ANY_NAME}
+        may_be_misled = bool(disguise.catching or disguise.branching or disguise.makes_arrays)
+        may_be_misled &= not memory.reads.names.isdisjoint({*FORMS, ANY_NAME})
         self._is_close = bool(survey.may_draw or survey.checks or may_be_misled or self.has_memory)
         self._codes = survey.codes
         self._by_instruction = survey.checks.keys() | disguise.branching

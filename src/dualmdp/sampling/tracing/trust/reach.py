@@ -8,7 +8,7 @@ import numpy as np
 
 from dualmdp.sampling.reads.parts import SCALARS, ClassOf
 from dualmdp.sampling.rules.memory import Memory
-from dualmdp.sampling.rules.variables import attributes, is_immutable
+from dualmdp.sampling.rules.variables import attributes, compares_by_value, is_immutable
 
 _CACHE_INTERNALS = ("type", "object", "_lru_list_elem")
 _TO_TEXT = frozenset({"str", "repr", "format"})
@@ -68,7 +68,7 @@ class Examples:
             else:
                 parts = [] if callable(value) else [place.get() for place in attributes(value)]
             if kind not in (tuple, list, set, frozenset, dict):
-                is_alike = parts or kind.__eq__ is not object.__eq__
+                is_alike = parts or compares_by_value(value)
                 self._found.setdefault(
                     kind if is_alike and not callable(value) else id(value), value
                 )

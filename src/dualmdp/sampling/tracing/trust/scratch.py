@@ -6,6 +6,7 @@ Any other change to something that the step reads is hidden state.
 """
 
 import sys
+from collections.abc import Hashable
 from functools import partial
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -152,7 +153,8 @@ class Variables:
             return None
         if is_lasting and place in self._read_now:
             return self._read_now[place][1]
-        if is_lasting or not (compares_by_value(owner) and type(owner).__hash__):  # Else a label.
+        is_label = compares_by_value(owner) and isinstance(owner, Hashable)
+        if is_lasting or not is_label:
             self._set_before[place] = owner, obstacle
         return None
 

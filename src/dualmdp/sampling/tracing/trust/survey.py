@@ -214,7 +214,8 @@ def _always(obstacle: Obstacle, frame: FrameType) -> Obstacle:
 
 def _named_values(function: FunctionType, code: CodeType) -> Iterator[tuple[Operation, Any]]:
     """What the code takes from globals and closures, and from the modules in them."""
-    enclosed, value = closure(function), UNKNOWN
+    enclosed = closure(function)
+    value: Any = UNKNOWN
     found = operations(code)
     for operation, following in pairwise(found):
         name = operation.argument
