@@ -328,6 +328,7 @@ MISLED = {
     "pickled": lambda rng: pickle.loads(pickle.dumps(rng.random())) < 1e-9,
     "json": lambda rng: len(json.dumps(rng.random())),
     "cached": cache(lambda rng: rng.random()),
+    "identity": lambda rng: (u := rng.random()) is (v := float(u)) and v < 1e-9,
     "hashed": lambda rng: {rng.random(): 1}.get(0.5, 0),
     "generator's type": lambda rng: type(rng).__name__.startswith("Trac") + 0 * rng.random(),
 }
@@ -460,6 +461,10 @@ INNOCENT = {
         lambda s, o, rng: isinstance(u := rng.random(), float) + (type(s) is int) + (u < 0.5)
     ),
     "noisy reward": lambda: rarely(lambda rng: rng.normal(3, 2) + rng.exponential(2) * 0),
+    "race": demanding(lambda s, o, rng: int(rng.exponential(1 + s) < rng.exponential(2))),
+    "formula": lambda: (
+        lambda s, o, rng: (s, np.exp(rng.normal()) * np.clip(rng.random(), 0.2, 0.7))
+    ),
     "counting": counting,
     "default generator": lambda: with_a_default,
     "memo": memoised,
@@ -481,6 +486,18 @@ def test_an_innocent_step_is_traced(name):
 def test_the_audit_does_not_depend_on_blocks_or_processes(make, draw):
     ways = [{}, {"block": 1}, {"block": 4, "remote": True}]
     assert len({trace(make(), draw=draw, **way).calls for way in ways}) == 1
+
+
+def test_an_audit_of_workers_keeps_nothing_open():
+    env = SimpleNamespace(lock=None)
+
+    def step(stock, order, rng):
+        if env.lock is None:
+            env.lock = threading.Lock()
+        with env.lock:
+            return sound(stock, order, rng)
+
+    assert trace(step, block=2, remote=True).is_exact and env.lock is None
 
 
 def test_two_threads_share_scratch_memory():

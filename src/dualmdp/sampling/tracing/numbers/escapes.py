@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from dualmdp.sampling.tracing.path import ONLY_ARGUMENTS
+
 
 class Cause(NamedTuple):
     what: str
@@ -32,7 +34,7 @@ HASHED = Cause(
 )
 PRINTED = Cause("a continuous draw was printed or turned into text", "leave that out")
 COPIED = Cause("a continuous draw was pickled", _ROUND_FIRST)
-KEPT = Cause("a draw was kept from an earlier call", "make every draw in the call that uses it")
+KEPT = Cause("a draw was kept from an earlier call", ONLY_ARGUMENTS)
 SEVERAL_DRAWS = Cause(
     "a number that depends on several continuous draws was compared or rounded",
     "round each draw first, or draw the total in one go, as one normal for a sum of normals",

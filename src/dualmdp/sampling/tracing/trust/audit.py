@@ -20,6 +20,7 @@ from dualmdp.core.errors import show
 from dualmdp.core.space import Space
 from dualmdp.sampling.reads.parts import digest
 from dualmdp.sampling.tracing.generator import TracingGenerator
+from dualmdp.sampling.tracing.numbers import seen_by_step
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
 from dualmdp.sampling.tracing.path import Replay, Sides
@@ -139,6 +140,7 @@ def nominate(opened: Opened, monitor: Monitor, routes: set[Hashable]) -> Iterato
             decisive = noted[id(sides)][2] if noted else None
             expected = [Outcome.of(answer)]
             routes.add(route)
+            sides = seen_by_step(sides)
             name = None if route is None else _name_of(route)
             yield Trial(opened.position, opened.pair, expected, sides, 0, name, decisive, repeats)
 
@@ -146,7 +148,7 @@ def nominate(opened: Opened, monitor: Monitor, routes: set[Hashable]) -> Iterato
 def _name_of(route: Any) -> str:
     """Text that is the same in every process, wherever the step's files lie."""
     lines, shape = route
-    return digest(repr((sorted((basename(file), line) for file, line in lines), shape)))
+    return digest(repr((sorted((basename(file), place) for file, *place in lines), shape)))
 
 
 def _picks(opened: Opened) -> int:

@@ -23,7 +23,6 @@ _REVEALING_ATTRIBUTES = frozenset({"dtype", "itemsize", "nbytes", "__sizeof__", 
 _NUMBER_TYPES = frozenset(
     {"float", "floating", "float64", "generic", "number", "ndarray", "bool", "bool_", "isscalar"}
 )
-_ARRAY_MAKERS = frozenset({"array", "asarray", "stack", "hstack", "concatenate", "full"})
 _USUAL_ERRORS = (LookupError, StopIteration, GeneratorExit)
 
 
@@ -38,15 +37,12 @@ class Disguise:
         The codes whose instructions must run alike with stand-ins and with plain numbers.
     catching : set of int
         The codes that can catch an exception.
-    makes_arrays : bool
-        An array of stand-ins may have been made, which has another dtype than one of floats.
     """
 
     def __init__(self, survey: Survey) -> None:
         self.doubt: Obstacle | None = None
         self.branching: set[int] = set()
         self.catching: set[int] = set()
-        self.makes_arrays = False
         for code in survey.codes.values():
             found = operations(code)
             for position, operation in enumerate(found):
@@ -59,7 +55,6 @@ class Disguise:
                     self.catching.add(id(code))
                 if _may_branch_on_type(code, operation, found[position - 1]):
                     self.branching.add(id(code))
-            self.makes_arrays |= not _ARRAY_MAKERS.isdisjoint(code.co_names)
 
     def caught(self, frame: FrameType, error: BaseException) -> None:
         """For an exception that has reached a function which may catch it."""

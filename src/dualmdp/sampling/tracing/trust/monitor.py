@@ -43,7 +43,7 @@ class Monitor:
     danger : Obstacle or None
         The first sign that tracing cannot be relied on.
     routes : dict
-        By the `id` of the sides of its box, the lines of each call and its decisive instructions.
+        By the `id` of the sides of its box, each call's sides, route and `Instructions`.
     instructions : Instructions
         Those of the latest call.
     has_memory : bool
@@ -65,7 +65,7 @@ class Monitor:
         self.has_memory = bool(self._variables.names) or scratch.has_caches(memory)
         self.may_grow = self.has_memory or bool(memory.cached_functions)
         self._private = [g for g in memory.reads.generators if is_private(g)]
-        may_be_misled = bool(disguise.catching or disguise.branching or disguise.makes_arrays)
+        may_be_misled = bool(disguise.catching or disguise.branching)
         may_be_misled &= not memory.reads.names.isdisjoint({*FORMS, ANY_NAME})
         self._is_close = bool(survey.may_draw or survey.checks or may_be_misled or self.has_memory)
         self._codes = survey.codes
@@ -100,11 +100,8 @@ class Monitor:
                 self.routes.clear()
                 self._compare_generators()
                 self._note_change(self._changes.anywhere(self._variables.assigned))
-                if is_guest:
-                    self._start.release()
-                elif self._has_left_pair and self.has_memory:
-                    self._start.restore()
-                    self._changes = scratch.Changes(self._memory)
+                if self.has_memory and (is_guest or self._has_left_pair):
+                    self._set_back(self._start.release if is_guest else self._start.restore)
 
     def restore(self) -> None:
         self._start.restore()
@@ -152,7 +149,7 @@ class Monitor:
             if tuple in map(type, sides):  # The call made a stand-in.
                 self._note(self._disguise.doubt)
                 decisive = self.instructions
-            self.routes[id(sides)] = sides, frozenset(self._lines), decisive
+            self.routes[id(sides)] = sides, frozenset(self._lines).union(decisive or ()), decisive
             if self.danger:
                 path.stop(self.danger)
         return answer
@@ -160,6 +157,7 @@ class Monitor:
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
         if id(code) in self._codes:
+            frame.f_trace = self._on_event  # Python 3.13 needs this before the next line.
             frame.f_trace_opcodes = id(code) in self._by_instruction
             return self._on_event
         if code.co_filename == random.__file__ or (code.co_name == "inner" and _seeds(frame)):
@@ -198,6 +196,11 @@ class Monitor:
         what = "step made or used a random generator other than rng"
         place = (frame.f_code.co_filename, frame.f_lineno) if frame else ()
         self._note(Obstacle(what, USE_RNG, *place))
+
+    def _set_back(self, restore: Callable[[], None]) -> None:
+        restore()
+        self._variables.forget_reads(self._start.empty_names)
+        self._changes = scratch.Changes(self._memory)
 
     def _compare_containers(self) -> None:
         self._next_comparison = self._calls + self._changes.wait(self._calls) - 1

@@ -102,6 +102,11 @@ class Variables:
         """The names that no call has read without setting them first."""
         return self.names - {name for _, name in self._read_before}
 
+    def forget_reads(self, names: set[str]) -> None:
+        """For variables that have been emptied, and so may be filled again."""
+        for place in [place for place in self._read_before if place[1] in names]:
+            del self._read_before[place]
+
     def end_call(self) -> None:
         for place in self._read_now.keys() - self._set_now:
             self._read_before[place] = self._read_now[place]
@@ -252,6 +257,7 @@ class Start:
         own = [p for p in memory.locations if p.is_contents or p.name in memory.names.overwritten]
         self._saved = Saved(own)
         self._empty = [place for place in own if not place.is_contents and place.get() is None]
+        self.empty_names = {place.name for place in self._empty}
         self._caches = [(f, f.cache_info().misses) for f in memory.cached_functions]
 
     def restore(self) -> None:
