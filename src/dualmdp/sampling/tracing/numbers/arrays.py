@@ -44,6 +44,14 @@ class StandInArray(NDArrayOperatorsMixin):
     def __class__(self) -> type:
         return np.ndarray
 
+    def __array_ufunc__(self, ufunc: Any, method: Any, *operands: Any, **keywords: Any) -> Any:
+        exact = partial(_ufunc, ufunc) if method == "__call__" else None
+        return _attempt(exact, getattr(ufunc, method), operands, keywords, ufunc.__name__)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
+        name = f"np.{function.__name__}"
+        return _attempt(_FUNCTIONS.get(function), function, arguments, keywords, name)
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(_plain(self, escapes.PUT_IN_ARRAY), dtype, copy=copy)
 
@@ -399,16 +407,6 @@ def _method(self: Any, name: str, *arguments: Any, **keywords: Any) -> Any:
     return _attempt(_METHODS[name], function, (self, *arguments), keywords, name)
 
 
-def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
-    exact = partial(_ufunc, ufunc) if method == "__call__" else None
-    return _attempt(exact, getattr(ufunc, method), operands, keywords, ufunc.__name__)
-
-
-def _array_function(self: Any, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-    name = f"np.{function.__name__}"
-    return _attempt(_FUNCTIONS.get(function), function, arguments, keywords, name)
-
-
 def _array(self: StandIn, dtype: Any = None, copy: Any = None) -> Any:
     """An array of objects would mislead the step, but ``table.searchsorted(x)`` only compares."""
     frame = sys._getframe(1)
@@ -434,9 +432,8 @@ def _method_called(code: CodeType, offset: int) -> str | None:
 
 
 def _add_hooks() -> None:
-    for kind in StandIn, StandInArray:
-        kind.__array_ufunc__ = _array_ufunc  # type: ignore[union-attr]
-        kind.__array_function__ = _array_function  # type: ignore[union-attr]
+    for name in "__array_ufunc__", "__array_function__":
+        setattr(StandIn, name, getattr(StandInArray, name))
     StandIn.__array__ = _array  # type: ignore[attr-defined]
     for name in "astype", "clip", "item", "round", "tolist", "sum":
         setattr(NumpyStandIn, name, property(lambda x, name=name: partial(_method, x, name)))  # type: ignore[misc]

@@ -34,7 +34,7 @@ _TRIES = 4
 
 @lru_cache(1 << 10)
 def is_spread(law: Law) -> bool:
-    """Whether its density is moderate at its ends and in its middle, so that rounding is harmless."""
+    """Whether its density is moderate at its ends and median, so that rounding is harmless."""
     ends = [end for end in (law.lowest, law.highest) if math.isfinite(end)]
     for x in (*ends, law.ppf(0.5)):
         width = _MOST_IN_DOUBT * max(abs(x), 1.0)

@@ -109,7 +109,7 @@ def _mean_of_product(draw: Draw, factors: list[Any]) -> float:
         shift, ((variable, scale), *others), _ = factors[0].inner
         if variable is draw and not others and scale < 1:
             width = high - low
-            rest = math.expm1((scale - 1) * width) / math.expm1(-width) / (1 - scale)
+            rest: float = math.expm1((scale - 1) * width) / math.expm1(-width) / (1 - scale)
             return EXP.at(shift + scale * low) * rest
     forms = [Form(0.0, ((factor, 1.0),)) for factor in factors]
     result = _integral(draw.law, low, high, tuple(_with_draw(form, _X) for form in forms))

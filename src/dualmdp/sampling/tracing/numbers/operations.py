@@ -1,4 +1,4 @@
-"""Operations on floats, for formulas of draws. Some operand is a `Form`, and the rest are finite."""
+"""Float operations for formulas of draws. Some operand is a `Form`, and the rest are finite."""
 
 import math
 from collections.abc import Callable
@@ -112,5 +112,6 @@ BY_NAME: dict[str, Callable[..., Any]] = {
     "isnan": lambda x: False,
     "isfinite": lambda x: below(x, math.inf) and not below(x, -math.inf),
     "isinf": lambda x: below(x, -math.inf) or not below(x, math.inf),
-} | {name: partial(through, curve) for name, curve in curves.BY_NAME.items()}
+    **{name: partial(through, curve) for name, curve in curves.BY_NAME.items()},
+}
 """By the name of NumPy's function."""

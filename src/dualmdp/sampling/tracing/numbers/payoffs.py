@@ -34,7 +34,7 @@ def settle(answer: Any, path: Path, payoffs: Payoffs) -> tuple[Any, float]:
         rest[0] = plain(_scalar(rest[0]), escapes.NOT_A_FLAG)
     if len(rest) == 2 and isinstance(rest[1], Mapping):
         costs = {name: _scalar(cost) for name, cost in rest[1].items()}
-        duration = costs.get(payoffs.duration)
+        duration: Any = costs.get(payoffs.duration)
         if type(duration) in STAND_INS:
             # This may narrow the box, so it comes before any mean.
             if _can_be_negative(duration):
@@ -64,8 +64,8 @@ def _mean(x: Any, path: Path) -> Any:
         path.escape(*escapes.KEPT)
         return plain(x, escapes.KEPT)
     try:
-        if x._form is None and type(draw) is Draw:
-            return x._shift + x._scale * mean_of_draw(draw)
+        if x._form is None and type(draw) is Draw and math.isfinite(middle := mean_of_draw(draw)):
+            return x._shift + x._scale * middle
         return mean(form_of(x))
     except Escape as escaped:
         return plain(x, escaped.cause)

@@ -86,7 +86,7 @@ class StandIn:
         return self
 
     def __bool__(self) -> bool:
-        return bool(self != 0)
+        return bool(operator.ne(self, 0))
 
     def __neg__(self) -> Any:
         return self * -1.0
@@ -118,7 +118,7 @@ class StandIn:
         return apply("round", lambda x, _: round(x, digits), self, digits)
 
     def __divmod__(self, other: Any) -> Any:
-        return self // other, self % other  # type: ignore[operator]
+        return self // other, self % other
 
     def __rdivmod__(self, other: Any) -> Any:
         return other // self, other % self

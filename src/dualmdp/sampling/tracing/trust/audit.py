@@ -142,7 +142,8 @@ def nominate(opened: Opened, monitor: Monitor, routes: set[Hashable]) -> Iterato
             routes.add(route)
             sides = seen_by_step(sides)
             name = None if route is None else _name_of(route)
-            yield Trial(opened.position, opened.pair, expected, sides, 0, name, decisive, repeats)
+            seen = seen_by_step(sides)
+            yield Trial(opened.position, opened.pair, expected, seen, 0, name, decisive, repeats)
 
 
 def _name_of(route: Any) -> str:
