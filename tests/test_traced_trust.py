@@ -346,13 +346,14 @@ def test_the_audit_finds_what_no_instruction_shows():
     assert found.distrusted and "had not foreseen" in found.obstacles[-1].what
 
 
-def test_the_obstacle_names_the_line():
+@pytest.mark.parametrize("remote", [False, True])
+def test_the_obstacle_names_the_line(remote):
     def step(stock, order, rng):
         after, reward = sound(stock, order, rng)
         lost = random.random() < 1e-9
         return after, reward - lost
 
-    (obstacle,) = trace(step).obstacles
+    (obstacle,) = trace(step, remote=remote).obstacles
     assert obstacle.text == "lost = random.random() < 1e-9" and "rng" in obstacle.advice
 
 
@@ -481,7 +482,7 @@ def test_an_innocent_step_is_traced(name):
     assert found.boxes < found.calls <= 1.15 * found.boxes + 10
 
 
-@pytest.mark.parametrize("make", [lambda: sound, scratch_env, INNOCENT["noisy reward"]])
+@pytest.mark.parametrize("make", [lambda: sound, scratch_env, INNOCENT["types"], INNOCENT["race"]])
 @pytest.mark.parametrize("draw", [4, 400])
 def test_the_audit_does_not_depend_on_blocks_or_processes(make, draw):
     ways = [{}, {"block": 1}, {"block": 4, "remote": True}]

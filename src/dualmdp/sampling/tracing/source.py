@@ -159,6 +159,7 @@ class TracingSource(PlainSource):
 
     def _note(self, obstacle: Obstacle, is_rare: bool = False) -> None:
         """Keep one obstacle of each kind for each line. A rare one gives way to any other."""
+        obstacle = self.guard.located(obstacle)
         if not obstacle.file:
             obstacle = Obstacle.of_step(self._step, obstacle.what, obstacle.advice)
         kept, kind = self._obstacles, (obstacle.file, obstacle.line, obstacle.advice)

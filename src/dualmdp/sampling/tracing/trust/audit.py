@@ -10,7 +10,6 @@ import random
 from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from os.path import basename
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -147,9 +146,9 @@ def nominate(opened: Opened, monitor: Monitor, routes: set[Hashable]) -> Iterato
 
 
 def _name_of(route: Any) -> str:
-    """Text that is the same in every process, wherever the step's files lie."""
+    """Text that is the same in every process."""
     lines, shape = route
-    return digest(repr((sorted((basename(file), place) for file, *place in lines), shape)))
+    return digest(repr((sorted(lines), shape)))
 
 
 def _picks(opened: Opened) -> int:
@@ -251,9 +250,9 @@ class Audit:
             what = f"{self._where(trial)} raised {error!r} with plain numbers, but not when traced"
             return Obstacle(what, _ADVICE, place.file, place.line)
         if trial.instructions is not None and trial.instructions != monitor.instructions:
-            file, line, _ = min(trial.instructions ^ monitor.instructions)
+            function, line, _ = min(trial.instructions ^ monitor.instructions)
             what = f"{self._where(trial)} went another way with plain numbers than when traced"
-            return Obstacle(what, _ADVICE, file, line)
+            return Obstacle(what, _ADVICE, monitor.survey.file_of(line, function), line)
         if trial.sides is not None and _strayed(rng, trial.sides):
             what = f"{self._where(trial)} made other draws when it was called again"
             return monitor.at_new_line(what, _ADVICE)

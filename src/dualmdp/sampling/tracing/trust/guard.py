@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,8 @@ from dualmdp.sampling.tracing.trust.audit import Audit, Trial, nominate
 from dualmdp.sampling.tracing.trust.monitor import Monitor
 from dualmdp.sampling.tracing.trust.reach import Examples
 
+_SENT_CODE = "<dynamic-code>"
+"""The file name that cloudpickle gives a function that it sends whole."""
 _SURVEYED_AGAIN = (2, 16)
 """After these blocks a step with a cache is surveyed again, as it may now reach more."""
 
@@ -74,6 +76,13 @@ class Guard:
                 return watcher.monitor.danger
         except Exception as error:  # A proxy among the step's objects can fail at any touch.
             return Obstacle.of_step(self._step, f"step could not be looked into ({error!r})")
+
+    def located(self, obstacle: Obstacle) -> Obstacle:
+        """With its true file, if it was met in code that lost that on its way to a worker."""
+        if obstacle.file != _SENT_CODE:
+            return obstacle
+        with self._watcher() as watcher:
+            return replace(obstacle, file=watcher.monitor.survey.file_of(obstacle.line))
 
     @contextmanager
     def watch(

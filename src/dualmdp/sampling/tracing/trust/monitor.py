@@ -32,7 +32,10 @@ _SETTING_UP = ("importlib", "frozen_importlib", "numba")
 """Importing and compiling happen once, and what they draw is no part of the step."""
 
 Instructions = set[tuple[str, int, int]]
-"""The file, line and offset of each that a call ran, in the code that may branch on a type."""
+"""The function, line and offset of each that a call ran, in the code that may branch on a type.
+
+A function is named without its file, which code that was sent to a worker may have lost.
+"""
 
 
 class Monitor:
@@ -54,7 +57,7 @@ class Monitor:
         """`labels` are the states and actions that may bring code or generators of their own."""
         self._step = step
         self._memory = memory = whole_memory(step, labels)
-        self._survey = survey = Survey(step, memory)
+        self.survey = survey = Survey(step, memory)
         self._variables = scratch.Variables(survey, memory)
         if earlier:
             self._variables.take_over(earlier._variables)
@@ -109,13 +112,14 @@ class Monitor:
 
     def end_exploration(self, is_given_up: bool) -> None:
         self._has_left_pair |= is_given_up
-        if self._survey.may_draw:
+        if self.survey.may_draw:
             self._compare_generators()
 
     def at_new_line(self, what: str, advice: str) -> Obstacle:
         """At the first line that the latest call ran and no traced call has, if there is one."""
         if unusual := self._lines - self._traced_lines:
-            return Obstacle(what, advice, *min(unusual))
+            function, line = min(unusual)
+            return Obstacle(what, advice, self.survey.file_of(line, function), line)
         return Obstacle.of_step(self._step, what, advice)
 
     def _call(self, state: Any, action: Any, rng: Any) -> Any:
@@ -169,11 +173,11 @@ class Monitor:
         if event == "opcode":
             offset = frame.f_lasti
             if key in self._disguise.branching:
-                self.instructions.add((frame.f_code.co_filename, frame.f_lineno or 0, offset))
-            for check in self._survey.checks[key].get(offset, ()):
+                self.instructions.add((frame.f_code.co_qualname, frame.f_lineno or 0, offset))
+            for check in self.survey.checks[key].get(offset, ()):
                 self._note(check(frame))
         elif event == "line":
-            self._lines.add((frame.f_code.co_filename, frame.f_lineno))
+            self._lines.add((frame.f_code.co_qualname, frame.f_lineno))
         elif event == "exception" and key in self._disguise.catching:
             self._disguise.caught(frame, argument[1])
         return self._on_event
@@ -186,7 +190,7 @@ class Monitor:
             self._note(self._remembers(name))
 
     def _remembers(self, name: str) -> Obstacle:
-        return self._survey.at_name(name, scratch.hidden_state(name), scratch.ADVICE)
+        return self.survey.at_name(name, scratch.hidden_state(name), scratch.ADVICE)
 
     def _note_generator(self, frame: FrameType | None) -> None:
         while frame and id(frame.f_code) not in self._codes:
@@ -209,7 +213,7 @@ class Monitor:
     def _compare_generators(self) -> None:
         if self._generator_positions() != self._positions:
             what = "a random generator other than rng was drawn from"
-            self._note(self._survey.at_generator(what))
+            self._note(self.survey.at_generator(what))
 
     def _generator_positions(self) -> list[Any]:
         # Numba keeps a twister's position, and then its key, whose second word follows each refill.

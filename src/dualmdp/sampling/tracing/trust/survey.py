@@ -75,6 +75,14 @@ class Survey:
     def add(self, code: CodeType, operation: Operation, check: Check) -> None:
         self.checks[id(code)][operation.offset].append(check)
 
+    def file_of(self, line: int, function: str | None = None) -> str:
+        """The file of the first code that has this line, and this name if one is given."""
+        for code in self.codes.values():
+            lines = {code.co_firstlineno, *(operation.line for operation in operations(code))}
+            if line in lines and function in (None, code.co_qualname):
+                return code.co_filename
+        return ""
+
     def at_name(self, name: str, what: str, advice: str) -> Obstacle:
         """At the first line that names a variable or an attribute."""
         for code in self.codes.values():
