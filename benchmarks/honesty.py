@@ -77,10 +77,10 @@ STEPS = [("model", 32_768), ("model", 32_768), ("model", 32_768), ("plain", 2_04
 WITH_TOLERANCE = {"tolerance", "tolerance=0", "evaluate", "rtol"}
 
 
-TRACED_STEPS = [("plain", 1_024), ("many boxes", 1_024), ("mixed", 1_024)]
+TRACED_STEPS = [("plain", 1_024), ("many boxes", 1_024), ("mixed", 512)]
 
-STOPPED_EARLY = 1e-4
-"""An exact bound above this share of the stake is not due to rounding: boxes were left unopened."""
+WIDER_THAN_ROUNDING = 1e-6
+"""An exact interval that is wider, in units of the stake, has boxes left unopened."""
 
 
 def criteria(chosen, steps=STEPS, noise="structured"):
@@ -131,7 +131,7 @@ def _tally(runs):
         (bounds < 1).sum(),
         f"{sum(run.certified for run in runs)} of {asked}",
         sum(run.exact for run in runs),
-        sum(run.exact and run.bound > STOPPED_EARLY for run in runs),
+        sum(run.exact and run.width > WIDER_THAN_ROUNDING for run in runs),
     ]
 
 

@@ -159,6 +159,8 @@ class Verdict(NamedTuple):
         The message of the error that took the place of a result.
     exact : bool
         Its certificate claims to have no risk.
+    width : float
+        Of its interval for the value, in units of the stake.
     """
 
     task: str
@@ -167,6 +169,7 @@ class Verdict(NamedTuple):
     certified: bool = False
     refusal: str | None = None
     exact: bool = False
+    width: float = np.inf
 
 
 def verdicts(
@@ -192,9 +195,12 @@ def verdicts(
         except dm.DualMDPError as error:
             found.append(Verdict(task, [], refusal=str(error)))
             continue
-        bound = result.certificate.regret / trap.stake if result.certificate else np.inf
-        exact = result.certificate is not None and result.certificate.kind == "exact"
-        found.append(Verdict(task, faults, bound, result.status == "certified", exact=exact))
+        run = Verdict(task, faults, certified=result.status == "certified")
+        if certificate := result.certificate:
+            bound, width = certificate.regret, np.ptp(certificate.value_interval)
+            exact = certificate.kind == "exact"
+            run = run._replace(bound=bound / trap.stake, width=width / trap.stake, exact=exact)
+        found.append(run)
     return found
 
 
