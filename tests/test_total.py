@@ -307,3 +307,13 @@ def test_a_long_shuffled_cycle_of_mixed_signs_takes_few_rounds(lap, monkeypatch)
         with pytest.raises(dm.InputError, match="gains" if lap else "cancel"):
             dm.solve(circuit, discount=1)
     assert len(rounds) < 30
+
+
+def test_a_policy_is_evaluated_beside_a_cycle_that_gains():
+    model = dm.Model.from_pairs([0, 0], [0, 1], np.eye(2), rewards=[1, 5], terminal=[1], start=0)
+    result = dm.evaluate({0: 1}, model, discount=1)
+    assert (result.start_value, result.certificate.regret) == (5, np.inf)
+    assert "state 0 is on a cycle that gains for ever" in result.notes[0]
+    assert "no bound" in str(result)
+    with pytest.raises(dm.InputError, match="gains for ever"):
+        dm.evaluate({0: 0}, model, discount=1)
