@@ -11,9 +11,6 @@ from dualmdp.planning import bellman
 from dualmdp.planning.chain import TINY
 from dualmdp.runtime import threads
 
-FIRST_PASSES = 24
-"""Gauss-Seidel passes before the first evaluation of a chain that mixes slowly."""
-
 PASSES = 6
 """Gauss-Seidel passes after an evaluation. More would save rounds, but lengthen each."""
 

@@ -9,7 +9,7 @@ from dualmdp.core.arrays import Floats
 from dualmdp.core.mdp import MDP
 from dualmdp.planning import acyclic
 from dualmdp.planning.chain import UNDERFLOW, Chain
-from dualmdp.planning.greedy import FIRST_PASSES, PASSES, Greedy
+from dualmdp.planning.greedy import PASSES, Greedy
 from dualmdp.planning.refinement import refine
 from dualmdp.planning.values import Optimum
 
@@ -36,6 +36,7 @@ _PATIENCE = 8  # Rounds in which neither the policy changes nor the span halves,
 _TIE_ROUNDS = 20  # So many rounds that change the policy only by rounding count as one of those.
 _SIMILAR = 0.1  # Values within this ratio need no pass to find the least scale.
 _OF_LAST, _OF_SPAN = 0.8, 0.05  # An evaluation leaves these parts of the last residual and span.
+_FIRST_PASSES = 24  # Of Gauss-Seidel, before the first evaluation of a chain that mixes slowly.
 _MANY_CHANGES = 0.003  # The fraction of states that must change for more passes to follow.
 
 
@@ -74,14 +75,30 @@ def optimise_acyclic(mdp: MDP, discount: float, tolerance: float | None = None) 
     return Optimum(swept.value, swept.choice, mdp.pairs, swept.errors, allowed)
 
 
+def approach(mdp: MDP, discount: float, tolerance: float, rounds: int) -> Greedy:
+    """A value and a policy near the optimum, with no bound, in at most so many rounds."""
+    greedy = Greedy(mdp, discount)
+    greedy.relax(_FIRST_PASSES, afresh=True)
+    mdp = replace(mdp, ends=True) if greedy.sinks.any() else mdp
+    chain = Chain(greedy.rows, discount, mdp.ends)
+    _iterate(mdp, discount, tolerance, greedy, chain, cold=False, rounds=rounds)
+    return greedy
+
+
 def _iterate(
-    mdp: MDP, discount: float, tolerance: float | None, greedy: Greedy, chain: Chain, cold: bool
+    mdp: MDP,
+    discount: float,
+    tolerance: float | None,
+    greedy: Greedy,
+    chain: Chain,
+    cold: bool,
+    rounds: float = math.inf,
 ) -> tuple[Floats, float, float]:
     """Policy iteration with inexact evaluation. Gives a value, its error, and the error allowed.
 
     For any V, with d = TV − V, both the optimal value and the greedy policy's value lie between
-    ``TV + α/(1 − α)·min d`` and ``TV + α/(1 − α)·max d``. The bound rests on that alone. There
-    is no cap on iterations: only rounding can leave the error above what is allowed. The *span* is
+    ``TV + α/(1 − α)·min d`` and ``TV + α/(1 − α)·max d``. The bound rests on that alone. With
+    no cap on `rounds`, only rounding can leave the error above what is allowed. The *span* is
     ``max d − min d``.
     """
     horizon = 1 / (1 - discount)
@@ -107,7 +124,8 @@ def _iterate(
             idle += 1 / (mdp.states + 100)
         # Rounding at the scale of a much too large guess is no reason to stop.
         at_rounding = span <= min(_IN_SPAN * roundoff, resolution) and greedy.largest <= 4 * largest
-        stalled = at_rounding or idle > _PATIENCE
+        rounds -= 1
+        stalled = at_rounding or idle > _PATIENCE or rounds <= 0
 
         # Values of one sign and size bound every scale. Otherwise a pass is needed, which is put
         # off until the largest state is accurate, and stops the loop if rounding is too coarse.
@@ -136,7 +154,7 @@ def _iterate(
             greedy.move(step)
         elif cold and greedy.can_relax:
             # In a maze, policy iteration carries a goal's value only a few cells in each round.
-            greedy.relax(FIRST_PASSES, afresh=True)
+            greedy.relax(_FIRST_PASSES, afresh=True)
             cold = False
             allowed = least_span = math.inf
         else:

@@ -21,9 +21,8 @@ from dualmdp.core.mdp import MDP
 from dualmdp.planning.bellman import ChainRows, follow
 from dualmdp.planning.chain import TINY, UNDERFLOW, Chain
 from dualmdp.planning.components import Graph
-from dualmdp.planning.greedy import FIRST_PASSES, Greedy
-from dualmdp.planning.optimum import RELATIVE_TOLERANCE, optimise, typical_size
-from dualmdp.planning.values import Optimum
+from dualmdp.planning.greedy import Greedy
+from dualmdp.planning.optimum import RELATIVE_TOLERANCE, approach, typical_size
 
 _RESOLUTION = 1e-4
 """The span allowed by default, as a fraction of a typical reward."""
@@ -38,6 +37,7 @@ _OF_BIAS = 1e-12
 _FINEST = 1e-3  # The least part of its residual that one solve aims to leave.
 _OF_LAST, _OF_SPAN = 0.8, 0.05  # An evaluation leaves these parts of the last residual and span.
 _FAR_SIGHTED = 1 - 1e-6  # The discount of the fresh start that is made if the iteration gives up.
+_FAR_SIGHTED_ROUNDS = 40  # The most that it takes. Optimal stopping could take one for each state.
 
 
 class Effort(NamedTuple):
@@ -80,11 +80,14 @@ def iterate(mdp: MDP, tolerance: float | None, guess: Floats | None, effort: Eff
         found = iterate(_equal_steps(mdp, step), tolerance, guess, effort)
         return found._replace(bias=step * found.bias)
     found, changing = _narrow(mdp, tolerance, guess, effort)
-    if not changing or effort is PATIENT or Graph(mdp).end_components().number > 1:
+    if not changing or effort is PATIENT:
         return found
     far = _far_sighted(mdp)
-    again, _ = _narrow(mdp, tolerance, far.value - far.value[0], effort)
-    return again if again.resume_from is None else found._replace(resume_from=far.choice)
+    if Graph(mdp).end_components().number == 1:  # Then the best gain is one number.
+        again, _ = _narrow(mdp, tolerance, far.value - far.value[0], effort)
+        if again.resume_from is None:
+            return again
+    return found._replace(resume_from=far.choice)
 
 
 def _narrow(
@@ -140,16 +143,14 @@ def typical_reward(mdp: MDP) -> float:
     return min(typical_size(mdp.reward), float(np.abs(mdp.reward).max()))
 
 
-def _far_sighted(mdp: MDP) -> Optimum:
-    """The optimum at a discount near 1, as a fresh start for a model with one end component.
+def _far_sighted(mdp: MDP) -> Greedy:
+    """A fresh start, from a value that is nearly optimal at a discount near 1.
 
     In a maze, policy iteration carries news of a reward only one state further in each round. The
-    first guess comes from Gauss-Seidel passes, which carry it all the way.
+    discounted solver's Gauss-Seidel passes carry it all the way.
     """
     tolerance = _RESOLUTION * typical_reward(mdp) / (1 - _FAR_SIGHTED)
-    greedy = Greedy(mdp, _FAR_SIGHTED)
-    greedy.relax(FIRST_PASSES, afresh=True)
-    return optimise(mdp, _FAR_SIGHTED, tolerance, greedy.value)
+    return approach(mdp, _FAR_SIGHTED, tolerance, _FAR_SIGHTED_ROUNDS)
 
 
 def _long_run_mean(chain: Chain, rows: ChainRows, bias: Floats, allowed: float) -> float | None:
