@@ -501,6 +501,19 @@ def test_an_audit_of_workers_keeps_nothing_open():
     assert trace(step, block=2, remote=True).is_exact and env.lock is None
 
 
+@pytest.mark.parametrize("lasts", [300, 480])
+def test_a_step_that_breaks_down_keeps_what_was_traced(lasts):
+    calls = itertools.count()
+
+    def step(stock, order, rng):
+        if next(calls) >= lasts:
+            raise ConnectionError
+        return sound(stock, order, rng)
+
+    found = trace(step)
+    assert not (found.distrusted or found.is_exact) and found.boxes > 200
+
+
 def test_two_threads_share_scratch_memory():
     with ThreadPoolExecutor(2) as pool:
         assert all(found.is_exact for found in pool.map(trace, [scratch_env()] * 4))

@@ -116,14 +116,15 @@ class TracingSource(PlainSource):
         failure = answers.failure if isinstance(answers.failure, KeyboardInterrupt) else None
         if not (failure or self.distrusted):
             try:
-                most = requests.draw.tolist()
-                self._auditor(explored.findings, explored.calls, most, self.limited)
+                self._auditor(explored.findings, requests, explored.calls, self.limited)
             except KeyboardInterrupt as interrupt:
                 failure = interrupt
         if explored.findings.distrust:
             self._distrust(explored.findings.distrust)
         boxes = _Boxes(explored, count)
         boxes.rows["given_up"] |= self.distrusted
+        boxes.rows["given_up"][list(explored.findings.failed)] = True
+        boxes.obstacles |= explored.findings.failed
         outcomes, factor = self._outcomes(requests.pair, boxes)
         for position in sorted(boxes.obstacles):
             self._note(boxes.obstacles[position], is_rare=not boxes.rows["given_up"][position])

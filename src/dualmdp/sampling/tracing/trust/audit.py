@@ -227,6 +227,9 @@ class Audit:
             due += paid + picks[count:calls]
         return due
 
+    def postpone(self, trials: list[Trial]) -> None:
+        self._waiting += [trial for trial in trials if trial.route]
+
     def labels(self, trial: Trial) -> tuple[Any, Any]:
         space = self._space
         state = space.state_of(np.array([trial.pair]))[0]
@@ -235,20 +238,15 @@ class Audit:
     def make(
         self, trial: Trial, call: Callable[..., Any], monitor: Monitor, limited: tuple[str, ...]
     ) -> Obstacle | None:
-        """Make the call, and say what was wrong with it."""
+        """Make the call, and say what was wrong with it. The step's own errors pass through."""
         rng: Any
         if trial.sides is None:
             rng = np.random.default_rng(trial.seed)
         else:
             rng = self._rng = self._rng or TracingGenerator()
             rng.path = Replay(trial.sides)
-        try:
-            answer = call(rng)
-            outcome = Outcome.of(answer)
-        except (Exception, SystemExit) as error:
-            place = Obstacle.raised(error)
-            what = f"{self._where(trial)} raised {error!r} with plain numbers, but not when traced"
-            return Obstacle(what, _ADVICE, place.file, place.line)
+        answer = call(rng)
+        outcome = Outcome.of(answer)
         if trial.instructions is not None and trial.instructions != monitor.instructions:
             function, line, _ = min(trial.instructions ^ monitor.instructions)
             what = f"{self._where(trial)} went another way with plain numbers than when traced"

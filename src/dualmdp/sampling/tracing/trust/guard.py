@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from dualmdp.core.space import Space
+from dualmdp.core.traces import Explorations
 from dualmdp.sampling.rules.observer import LabelGuard, Signs
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
@@ -27,6 +28,8 @@ class Findings:
 
     distrust: Obstacle | None = None
     trials: list[Trial] = field(default_factory=list)
+    failed: dict[int, Obstacle] = field(default_factory=dict)
+    """The explorations whose audit raised an error. Their pairs are given up."""
 
 
 class Watcher:
@@ -141,10 +144,10 @@ class Auditor:
         self.audit = Audit(space)
 
     def __call__(
-        self, findings: Findings, calls: list[int], most: list[int], limited: tuple[str, ...]
+        self, findings: Findings, requests: Explorations, calls: list[int], limited: tuple[str, ...]
     ) -> None:
-        """Adds to the `calls` of each exploration, up to its `most`."""
-        audit = self.audit
+        """Adds to the `calls` of each exploration, up to those that it may take."""
+        audit, most = self.audit, requests.draw.tolist()
         spare = [allowed - made for made, allowed in zip(calls, most, strict=False)]
         due = [] if findings.distrust else audit.due(findings.trials, spare)
         if not due:
@@ -154,9 +157,18 @@ class Auditor:
             step,
             watcher,
         ):
-            for trial, state, action in zip(due, states, actions, strict=True):
+            for number, trial in enumerate(due):
                 calls[trial.position] += 1
-                wrong = audit.make(trial, partial(step, state, action), watcher.monitor, limited)
+                call = partial(step, states[number], actions[number])
+                try:
+                    wrong = audit.make(trial, call, watcher.monitor, limited)
+                except (Exception, SystemExit) as error:
+                    wrong = Obstacle.raised(error)
+                    if trial.pair == requests.pair[trial.position]:
+                        # The step may have broken down. Sampling this pair will show that.
+                        findings.failed[trial.position] = wrong
+                        audit.postpone(due[number + 1 :])
+                        return
                 findings.distrust = watcher.monitor.danger or wrong
                 if findings.distrust:
                     return
