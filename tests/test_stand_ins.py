@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+import dualmdp as dm
 from dualmdp.sampling.tracing.generator import TracingGenerator
 from dualmdp.sampling.tracing.numbers import Payoffs, settle
-from tests.tracing_tools import explore, law_of, source_from
+from tests.tracing_tools import explore, law_of, source_from, source_of
 
 PHI, DENSITY = stats.norm.cdf, stats.norm.pdf
 TABLE = np.array([0.2, 0.5, 0.9])
@@ -71,6 +72,8 @@ CHANCES = [
     (normal(lambda z: int(z) == 0), PHI(1) - PHI(-1)),
     (normal(lambda z: int(-2 * z - 1) == -1), PHI(0.5) - 0.5),
     (normal(lambda z: (z - 1) ** 2 < 4), PHI(3) - PHI(-1)),
+    (with_draw(lambda u: u * (1 - u) > 0.21), 0.4),
+    (normal(lambda z: np.argmin((TABLE - z) ** 2) == 1), PHI(0.7) - PHI(0.35)),
     (normal(lambda z: z**3 < -8), PHI(-2)),
     (normal(lambda z: 1 / z < -1), 0.5 - PHI(-1)),
     (normal(lambda z: z * math.inf > 0), 0.5),
@@ -160,11 +163,11 @@ ESCAPES = [
     (normal(lambda z: (np.array([z, 1]).dtype.name, 0)), "plain array"),
     (normal(lambda z: (np.sin(z) < 0, 0)), "sin"),
     (normal(lambda z: (np.log(z) < 0, 0)), "negative"),
-    (normal(lambda z: (z * (1 - z) < 0.1, 0)), "appears once"),
+    (normal(lambda z: (z * np.exp(z) < 0.1, 0)), "appears once"),
     (normal(lambda z: (z < np.float32(0.1), 0)), "float32"),
     (normal(lambda z: (z < Fraction(1, 3), 0)), "Fraction"),
     (normal(lambda z: (0, 1 / z)), "no mean"),
-    (with_draw(lambda u: (0, 1 / (1 - u))), "no mean"),
+    (with_draw(lambda u: (0, 1 / (2 - u)), "uniform", 0, 2), "no mean"),
     (with_draw(lambda x: (0, x), "standard_cauchy"), "no mean"),
     (with_draw(lambda x: (0, x), "pareto", 1), "no mean"),
     (with_draw(lambda x: (0, np.exp(x)), "exponential"), "no mean"),
@@ -173,9 +176,11 @@ ESCAPES = [
     (with_draw(lambda u: (np.tanh(50 * u) < 1, 0)), "rounded"),
     (with_draw(lambda u: (np.exp(-2000 * u) > 0, 0)), "rounded"),
     (with_draw(lambda x: (int(10 * x), 0), "beta", 0.1, 0.1), "rounded"),
+    (lambda rng: (rng.poisson(rng.gamma(2)), 0), "negative_binomial"),
+    (lambda rng: (rng.normal(rng.gamma(2)) < 0, 0), "parameter"),
     (lambda rng: (rng.random() < rng.random(), 0), "several"),
     (lambda rng: (int(rng.normal(size=2).sum()), 0), "in one go"),
-    (lambda rng: (0, np.log(rng.random() + 1 + rng.random())), "all but one"),
+    (lambda rng: (0, np.log(rng.uniform(1, 2) + rng.random())), "all but one"),
     (race(lambda a, b, c: (a < 1 and b < 1 and a < b, 0)), "several"),
 ]
 
@@ -187,7 +192,7 @@ def test_escapes_name_the_line_and_the_way_out(draw, words):
         assert explore(source).given_up[0]
     obstacle = source.obstacles[0]
     assert words in f"{obstacle.what}; {obstacle.advice}"
-    assert obstacle.line
+    assert obstacle.file == __file__
 
 
 def in_place(a):
@@ -249,3 +254,30 @@ def test_a_draw_that_is_kept_for_a_later_call_escapes():
     source = source_from(draw)
     assert explore(source).given_up[0]
     assert "earlier call" in str(source.obstacles[0])
+
+
+def paid(x):
+    return 0, float(x)
+
+
+@pytest.mark.parametrize(
+    ("step", "is_traced"),
+    [
+        (lambda s, a, rng: (0, float(rng.normal(2))), True),
+        (lambda s, a, rng: (0, float(x := rng.normal(2)), x > 1, {"fuel": float(abs(x))}), True),
+        (lambda s, a, rng: (0, float(np.maximum(rng.uniform(1, 3), 0))), True),
+        (lambda s, a, rng: (0, max(float(rng.normal(2)), 0)), False),
+        (lambda s, a, rng: (0, float(rng.normal(2)) > 0), False),
+        (lambda s, a, rng: (0, float(rng.normal(2)) or 1), False),
+        (lambda s, a, rng: (0, math.exp(rng.normal(2))), False),
+        (lambda s, a, rng: (float(rng.normal(2)), 0), False),
+        (lambda s, a, rng: (0, max(0, paid(rng.normal(2))[1])), False),
+    ],
+)
+def test_float_is_harmless_only_as_the_step_returns(step, is_traced):
+    for _ in range(10):  # Python changes the instructions of code that has run a few times.
+        source = source_of(dm.Simulator(step, start=0, actions=[0]))
+        traces = explore(source)
+        assert traces.given_up[0] != is_traced
+        if is_traced:
+            assert traces.outcomes.weight @ traces.outcomes.reward == pytest.approx(2, 1e-12)

@@ -1,17 +1,19 @@
-"""Random steps from a small grammar: tracing must escape, or agree with NumPy's own draws."""
+"""Random steps from a small grammar: tracing must escape, or agree with brute force."""
 
 import math
 import random
 import warnings
 from bisect import bisect_left, bisect_right
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
+import pytest
 from scipy import stats
 
 from tests.tracing_tools import chances, explore, source_from
 
-SAMPLES = 2000
+SAMPLES = POINTS = 2000
 FALSE_ALARM = 1e-10
 """The chance that one right probability or mean is rejected."""
 
@@ -38,7 +40,7 @@ REALS = (
     *("({x}) ** 2", "({x} / 2) ** 3", "(1 / ({p} + abs({x})))", "0.5 ** abs({x})"),
     *("({x} % {p})", "({x} % -2)", "({x} // {p})", "divmod({x}, 2)[1]", "np.floor({x})"),
     *("np.round({x})", "round({x} / 8, 1)", "np.sign({x})", "np.interp({x}, TABLE, [1, 3, 0, 2])"),
-    *("({x} if {b} else {x})", "({x} + {k})", "({x} - min({v}, {c}))"),
+    *("({x} if {b} else {x})", "({x} + {k})", "({v} * ({c} - {v}))", "({x} - min({v}, {c}))"),
 )
 JOINED = ("({x} + {x})", "({x} * {x})", "({x} - {x})", "min({x}, {x})", "{a}.sum()", "{a}.mean()")
 ARRAYS = (
@@ -75,8 +77,8 @@ NAMES["TABLE"] = [-0.5, 0.25, 1.0, 2.0]
 class Grammar:
     """Fills each field of a template anew: a real x, an array a, a test b, a count k, and so on."""
 
-    def __init__(self, chance, depth):
-        self.chance, self.depth = chance, depth
+    def __init__(self, chance, depth, may_draw=True):
+        self.chance, self.depth, self.may_draw = chance, depth, may_draw
 
     def __getitem__(self, field):
         chance, is_leaf = self.chance, self.depth <= 0
@@ -90,40 +92,52 @@ class Grammar:
             "b": TESTS[:3] if is_leaf else TESTS,
             "k": COUNTS[:5] if is_leaf else COUNTS,
         }
-        template = chance.choice(rules[field])
-        return template.format_map(Grammar(chance, self.depth - 1))
+        allowed = [rule for rule in rules[field] if self.may_draw or "rng." not in rule]
+        template = chance.choice(allowed or ARRAYS[-1:])
+        return template.format_map(Grammar(chance, self.depth - 1, self.may_draw))
 
 
-def random_step(seed):
+def random_step(seed, only_draw=None):
     chance = random.Random(seed)
     lines = [f"v, w, k = {chance.choice(DRAWS)}, {chance.choice(DRAWS)}, 0"]
-    lines += chance.choices(STATEMENTS, k=chance.randint(0, 2))
+    statements = STATEMENTS
+    if only_draw:
+        lines = [f"v, k = {only_draw}, 0", "w = 1 - v / 2"]
+        statements = [statement for statement in STATEMENTS if "rng." not in statement]
+    lines += chance.choices(statements, k=chance.randint(0, 2))
     lines.append("k += {k}")
     lines.append("r = " + (chance.choice(JOINED) if chance.random() < 0.5 else "{x}"))
     lines.append("return (k, r.__class__.__name__), r")
-    text = "\n    ".join(["def draw(rng):", *lines]).format_map(Grammar(chance, 2))
+    text = "\n    ".join(["def draw(rng):", *lines]).format_map(Grammar(chance, 2, not only_draw))
     names = dict(NAMES)
     exec(text, names)
     return names["draw"], text
 
 
-def is_traced_rightly(seed, samples=SAMPLES):
-    """False if the step escapes. Labels have exact binomial tests, and rewards a wide t bound."""
-    draw, text = random_step(seed)
+def trace(draw, text):
+    """The law of the labels and the boxes, or None if the step escapes or has too many."""
     source = source_from(draw)
     traces = explore(source, calls=1500)
     assert not source.distrusted, (text, list(map(str, source.obstacles)))
     if traces.given_up[0] or traces.unopened[0] + traces.failed[0] > 1e-8:
+        return None
+    assert abs(traces.outcomes.weight.sum() - 1) < 2e-8, text
+    return chances(source, traces), traces.outcomes
+
+
+def agrees_with_sampling(seed, samples=SAMPLES):
+    """False if the step escapes. Labels have exact binomial tests, and rewards a wide t bound."""
+    draw, text = random_step(seed)
+    if not (traced := trace(draw, text)):
         return False
-    law, rng = chances(source, traces), np.random.default_rng(seed)
-    assert abs(sum(law.values()) - 1) < 2e-8, text
+    (law, boxes), rng = traced, np.random.default_rng(seed)
     labels, rewards = zip(*(draw(rng) for _ in range(samples)), strict=True)
     counts = Counter(labels)
     for label in law.keys() | counts.keys():
         binomial = samples, min(law.get(label, 0.0), 1.0)
         assert stats.binom.cdf(counts[label], *binomial) > FALSE_ALARM, (text, label)
         assert stats.binom.sf(counts[label] - 1, *binomial) > FALSE_ALARM, (text, label)
-    weight, means = traces.outcomes.weight, traces.outcomes.reward
+    weight, means = boxes.weight, boxes.reward
     mean = weight @ means
     # Samples may miss a rare box with a large mean, which the spread between boxes allows for.
     spread = max(np.std(rewards), math.sqrt(weight @ (means - mean) ** 2))
@@ -131,7 +145,27 @@ def is_traced_rightly(seed, samples=SAMPLES):
     return True
 
 
-def test_random_steps_escape_or_agree_with_sampling():
+def agrees_with_a_grid(seed, points=POINTS):
+    """For a step with one uniform draw. A box is an interval, so it has its share of a grid ± 1."""
+    draw, text = random_step(seed, only_draw="rng.uniform(-2, 3)")
+    if not (traced := trace(draw, text)):
+        return False
+    law, boxes = traced
+    grid = (-2 + 5 * (np.arange(points) + 2**-0.5) / points).tolist()
+    labels, rewards = zip(
+        *(draw(SimpleNamespace(uniform=lambda *_, x=x: x)) for x in grid), strict=True
+    )
+    counts = Counter(labels)
+    for label in law.keys() | counts.keys():
+        assert abs(counts[label] - points * law.get(label, 0)) <= len(boxes.weight), (text, label)
+    # The error of a Riemann sum is at most the total variation, with some to spare for the ends.
+    error = 2 * np.abs(np.diff(rewards)).sum() / points + 1e-9
+    assert abs(np.mean(rewards) - boxes.weight @ boxes.reward) <= error, text
+    return True
+
+
+@pytest.mark.parametrize("agrees", [agrees_with_sampling, agrees_with_a_grid])
+def test_random_steps_escape_or_agree_with_brute_force(agrees):
     with warnings.catch_warnings(action="ignore"):
-        traced = [is_traced_rightly(seed) for seed in range(40)]
+        traced = [agrees(seed) for seed in range(30)]
     assert np.mean(traced) > 0.6

@@ -14,7 +14,7 @@ from dualmdp.sampling.bits import TICKET
 from dualmdp.sampling.plain import AnswerColumns
 from dualmdp.sampling.source import Answers
 from dualmdp.sampling.tracing.generator import TracingGenerator
-from dualmdp.sampling.tracing.numbers import Payoffs, settle
+from dualmdp.sampling.tracing.numbers import Payoffs, restore, settle
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
 from dualmdp.sampling.tracing.path import ONLY_ARGUMENTS, Box, Path, Sides
@@ -144,6 +144,8 @@ class Explorer:
                 calls += 1
                 try:
                     answer = step(state, action, rng)
+                    if path.converted:
+                        answer = restore(answer, path)
                     usual = type(answer) is tuple and len(answer) == 2 and type(answer[1]) in _PLAIN
                     if usual:
                         next_state, reward = answer

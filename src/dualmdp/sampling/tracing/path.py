@@ -7,6 +7,7 @@ A call starts in a box, and narrows it whenever the step could go two ways.
 
 from collections.abc import Callable
 from heapq import heappush
+from types import CodeType
 from typing import Any
 
 from dualmdp.core.traces import NEGLIGIBLE
@@ -39,6 +40,8 @@ class Path:
         The box as narrowed so far, and its probability.
     drawn : int
         The number of draws so far.
+    converted : list
+        Each placeholder that the step returns for ``float(x)``, with the stand-in x.
     unopened : list of Box
         The heap that receives the boxes left aside.
     spread : float
@@ -51,6 +54,7 @@ class Path:
     """
 
     __slots__ = (
+        "converted",
         "drawn",
         "ended",
         "mass",
@@ -67,6 +71,7 @@ class Path:
         self.sides: Sides = []
         self.mass = 1.0
         self.drawn = 0
+        self.converted: list[tuple[float, Any]] = []
         self.unopened: list[Box] = []
         self.spread = 1.0
         self.values = 0.0
@@ -147,11 +152,13 @@ class Draw:
     `Path.real` sets the attributes, since a constructor would slow down every draw.
     """
 
-    __slots__ = ("index", "law", "path", "sides")
+    __slots__ = ("index", "law", "origin", "path", "sides")
     path: Path
     sides: Sides
     index: int
     law: Law
+    origin: tuple[CodeType, int] | None
+    """The code and the instruction that asked for it, which its stand-in may note."""
 
     @property
     def interval(self) -> tuple[float, float]:

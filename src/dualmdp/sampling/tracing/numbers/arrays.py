@@ -1,18 +1,16 @@
 """Stand-ins in NumPy: its functions on them, and what stands in for an array of floats."""
 
-import dis
 import operator
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
-from types import CodeType
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from dualmdp.sampling.tracing.numbers import escapes
+from dualmdp.sampling.tracing.numbers import callers, escapes
 from dualmdp.sampling.tracing.numbers.escapes import Cause, Escape
 from dualmdp.sampling.tracing.numbers.scalar import (
     NUMBERS,
@@ -21,6 +19,7 @@ from dualmdp.sampling.tracing.numbers.scalar import (
     StandIn,
     apply,
     as_kind,
+    cause_in,
     escape,
     is_live,
     plain,
@@ -49,7 +48,7 @@ class StandInArray(NDArrayOperatorsMixin):
         return _attempt(exact, getattr(ufunc, method), operands, keywords, ufunc.__name__)
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
-        name = f"np.{function.__name__}"
+        name = function.__name__
         return _attempt(_FUNCTIONS.get(function), function, arguments, keywords, name)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
@@ -410,25 +409,9 @@ def _method(self: Any, name: str, *arguments: Any, **keywords: Any) -> Any:
 def _array(self: StandIn, dtype: Any = None, copy: Any = None) -> Any:
     """An array of objects would mislead the step, but ``table.searchsorted(x)`` only compares."""
     frame = sys._getframe(1)
-    if _method_called(frame.f_code, frame.f_lasti) == "searchsorted":
+    if callers.calls_searchsorted(frame):
         return _objects(self)
-    return np.array(plain(self, escapes.PUT_IN_ARRAY), dtype)
-
-
-@lru_cache(1 << 8)
-def _method_called(code: CodeType, offset: int) -> str | None:
-    """The name of the method that this instruction calls: it is loaded where the call begins."""
-    *before, call = (i for i in dis.get_instructions(code) if i.offset <= offset)
-    if "CALL" not in call.opname or not call.positions or call.positions.col_offset is None:
-        return None
-    names = [
-        instruction.argval
-        for instruction in before
-        if instruction.opname in ("LOAD_METHOD", "LOAD_ATTR")
-        and instruction.positions
-        and instruction.positions[::2] == call.positions[::2]
-    ]
-    return names[-1] if names else None
+    return np.array(plain(self, cause_in(frame, escapes.PUT_IN_ARRAY)), dtype)
 
 
 def _add_hooks() -> None:

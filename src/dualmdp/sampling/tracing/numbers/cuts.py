@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 
 from dualmdp.sampling.tracing.continuous import Law
-from dualmdp.sampling.tracing.numbers import escapes, races
+from dualmdp.sampling.tracing.numbers import escapes, quadratics, races
 from dualmdp.sampling.tracing.numbers.curves import SQUARE
 from dualmdp.sampling.tracing.numbers.escapes import Escape
 from dualmdp.sampling.tracing.numbers.forms import (
@@ -46,6 +46,8 @@ def is_spread(law: Law) -> bool:
 def below(form: Form, level: float, wanted: bool | None = None) -> bool:
     """Whether form < level. If it could be either, the answer is `wanted` or else the likelier."""
     form = scaled(form)
+    if not _is_chain(form):
+        form = quadratics.completed(form)
     if math.isinf(level):
         if _is_chain(form) and below(form, math.copysign(LARGEST, level)) != (level > 0):
             raise Escape(escapes.ROUNDING)

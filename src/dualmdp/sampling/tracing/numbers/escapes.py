@@ -20,13 +20,17 @@ class Escape(Exception):
 _ROUND_FIRST = "round the draw first, as in round(x, 1)"
 
 CONVERTED = Cause(
-    "a continuous draw was turned into a plain float, as float(), the functions of math, "
-    "an array's items and the parameters of another draw require",
-    "leave out float(), write np.exp, np.log or np.sqrt for math's, or round the draw first",
+    "a continuous draw was turned into a plain float, as by float() or a function of math",
+    "leave out float(), write np.exp, np.log and np.sqrt for those of math, or round the draw",
 )
 PUT_IN_ARRAY = Cause(
-    "a continuous draw was put into a plain array",
-    "keep such draws in a list, or draw them at once, as in rng.normal(size=3)",
+    "a continuous draw was turned into a plain array or NumPy number",
+    "use int, min, max and sum on single draws, or draw them at once, as in rng.normal(size=3)",
+)
+PARAMETER = Cause(
+    "a continuous draw is a parameter of another draw",
+    "add it to the other's result, or draw from the combined law, as rng.negative_binomial is "
+    "that of rng.poisson with a gamma mean",
 )
 HASHED = Cause(
     "a continuous draw is part of the next state or of a key",
@@ -37,7 +41,7 @@ COPIED = Cause("a continuous draw was pickled", _ROUND_FIRST)
 KEPT = Cause("a draw was kept from an earlier call", ONLY_ARGUMENTS)
 SEVERAL_DRAWS = Cause(
     "a number that depends on several continuous draws was compared or rounded",
-    "round each draw first, or draw the total in one go, as one normal for a sum of normals",
+    "round each draw first, or draw the result in one go, as one normal for a sum of normals",
 )
 NOT_MONOTONE = Cause(
     "a formula that has the same draw in several places was compared or rounded",

@@ -45,6 +45,20 @@ def settle(answer: Any, path: Path, payoffs: Payoffs) -> tuple[Any, float]:
     return (next_state, _mean(_scalar(reward), path), *rest), factor
 
 
+def restore(answer: Any, path: Path) -> Any:
+    """The answer with stand-ins again for the placeholders that ``float()`` gave as it returned."""
+    converted = {id(placeholder): x for placeholder, x in path.converted if is_live(x._draw)}
+    items = list(answer) if converted else []
+    if len(items) > 1:
+        items[1] = converted.pop(id(items[1]), items[1])
+    if len(items) == 4 and type(items[3]) is dict:
+        items[3] = {name: converted.pop(id(cost), cost) for name, cost in items[3].items()}
+    for x in converted.values():
+        plain(x, escapes.HASHED)
+    path.converted.clear()
+    return tuple(items) or answer
+
+
 def _can_be_negative(duration: Any) -> bool:
     return is_live(duration._draw) and bounds(form_of(duration))[0] < 0 and bool(duration < 0)
 

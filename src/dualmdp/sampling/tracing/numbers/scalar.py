@@ -7,12 +7,16 @@ traced, and goes on with plain numbers.
 
 import math
 import operator
+import sys
 from collections.abc import Callable
+from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 import numpy as np
 
-from dualmdp.sampling.tracing.numbers import cuts, escapes, operations
+from dualmdp.sampling.tracing.continuous import UNIFORM
+from dualmdp.sampling.tracing.numbers import callers, cuts, escapes, operations
 from dualmdp.sampling.tracing.numbers.cuts import is_spread
 from dualmdp.sampling.tracing.numbers.escapes import Cause, Escape
 from dualmdp.sampling.tracing.numbers.forms import (
@@ -21,6 +25,7 @@ from dualmdp.sampling.tracing.numbers.forms import (
     Form,
     value,
 )
+from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.path import Draw
 
 _Function = Callable[..., Any]
@@ -34,6 +39,8 @@ _SMALLEST = 1 / LARGEST
 _SHARES = [(k * (5**0.5 - 1) / 2) % 1 for k in range(1, 41)]
 """Where draws have cancelled, the step's own arithmetic is repeated at these quantiles."""
 _FALSE, _TRUE = np.False_, np.True_
+_TRACING = str(__package__).rpartition(".")[0]
+_OWN_PACKAGES = frozenset({__package__, _TRACING})
 _new = object.__new__
 
 
@@ -62,7 +69,11 @@ class StandIn:
         return self._kind
 
     def __float__(self) -> float:
-        return float(plain(self, escapes.CONVERTED))
+        if is_live(self._draw) and callers.returns_float(sys._getframe(1)):
+            placeholder = float("nan")  # A new object, by which `restore` finds the stand-in again.
+            self._draw.path.converted.append((placeholder, self))
+            return placeholder
+        return float(plain(self, cause_in(sys._getframe(1), escapes.CONVERTED)))
 
     def __hash__(self) -> int:
         return hash(plain(self, escapes.HASHED))
@@ -151,7 +162,14 @@ def stand_in(draw: Draw, shift: float, scale: float) -> StandIn:
     new._draw = draw
     new._shift = shift
     new._scale = scale
-    new._made = new._form = None
+    new._made = new._form = draw.origin = None
+    if shift or scale != 1 or draw.law is not UNIFORM:  # rng.random() is too common to be slowed.
+        frame = sys._getframe(3)
+        while frame.f_globals.get("__package__") in _OWN_PACKAGES and frame.f_back:
+            frame = frame.f_back
+        draw.origin = frame.f_code, frame.f_lasti
+    else:
+        return new
     if not (is_spread(draw.law) and abs(shift) + _SMALLEST < MOST_CANCELLED * abs(scale)):
         new._form = Form(shift, ((draw, scale),))
     return new
@@ -180,7 +198,20 @@ def as_kind(x: Any, numpy: bool) -> Any:
 
 
 def escape(draw: Draw, cause: Cause) -> None:
-    draw.path.escape(*(cause if is_live(draw) else escapes.KEPT))
+    """Once the step has returned, the line at fault is taken to be that of the draw."""
+    if draw.path.ended:
+        return
+    obstacle = Obstacle.here(*(cause if is_live(draw) else escapes.KEPT))
+    if draw.origin and not obstacle.file:
+        code, offset = draw.origin
+        line = next(line for start, end, line in code.co_lines() if start <= offset < end)
+        obstacle = replace(obstacle, file=code.co_filename, line=line or code.co_firstlineno)
+    draw.path.stop(obstacle)
+
+
+def cause_in(frame: FrameType, cause: Cause) -> Cause:
+    """Why this frame needs a plain number: the given cause, unless it is one of the generator's."""
+    return escapes.PARAMETER if frame.f_globals.get("__package__") == _TRACING else cause
 
 
 def plain(x: Any, cause: Cause) -> Any:
@@ -261,7 +292,8 @@ def _cancelled(x: StandIn, operands: tuple[Any, ...]) -> Any:
     ``x - min(x, 5)`` is, but ``(x + 0.1) - x`` is not: it stays a stand-in for a rounding error.
     """
     forms = [form_of(y) for y in operands if type(y) in STAND_INS]
-    if len(forms) == 2 and operands[0] is operands[1] and not x._shift:
+    is_twice = len(forms) == 2 and forms[0] == forms[1] and operands[0]._made is operands[1]._made
+    if is_twice and forms[0].terms:
         return x._kind(0)
     results = set()
     for share in _SHARES:

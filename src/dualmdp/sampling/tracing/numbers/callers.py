@@ -1,0 +1,68 @@
+"""Two conversions of a stand-in are harmless, which only the calling code can show."""
+
+import dis
+from functools import lru_cache
+from types import CodeType, FrameType
+
+_PACKING = frozenset({"LOAD_CONST", "BUILD_TUPLE", "BUILD_MAP", "BUILD_CONST_KEY_MAP"})
+_PREPARING = frozenset({"PRECALL", "KW_NAMES", "PUSH_NULL", "EXTENDED_ARG"})
+
+
+def calls_searchsorted(frame: FrameType) -> bool:
+    """Whether it is at ``table.searchsorted(x)``, which only compares x with the table."""
+    callee = _callee(frame.f_code, frame.f_lasti)
+    return bool(callee) and callee[-1] in (
+        ("LOAD_METHOD", "searchsorted"),
+        ("LOAD_ATTR", "searchsorted"),
+    )
+
+
+def returns_float(frame: FrameType) -> bool:
+    """Whether it is the step itself at ``return state, float(x)``, and so never sees the float."""
+    caller = frame.f_back.f_globals.get("__name__", "") if frame.f_back else ""
+    return (
+        caller.startswith("dualmdp.sampling.")
+        and "float" not in frame.f_globals
+        and frame.f_builtins.get("float") is float
+        and _is_returned_float(frame.f_code, frame.f_lasti)
+    )
+
+
+@lru_cache(1 << 8)
+def _callee(code: CodeType, offset: int) -> list[tuple[str, object]]:
+    """The instructions that load what is called here, whose source begins where the call's does."""
+    *before, call = (i for i in dis.get_instructions(code) if i.offset <= offset)
+    if "CALL" not in call.opname or None in _span(call):
+        return []
+    return [
+        (i.opname, i.argval)
+        for i in before
+        if _span(i)[:2] == _span(call)[:2] and i.opname not in _PREPARING
+        if _span(i) != _span(call)
+    ]
+
+
+@lru_cache(1 << 8)
+def _is_returned_float(code: CodeType, offset: int) -> bool:
+    """Only later items of the tuple may be computed between the call and the return."""
+    if _callee(code, offset) != [("LOAD_GLOBAL", "float")]:
+        return False
+    instructions = list(dis.get_instructions(code))
+    position = sum(i.offset <= offset for i in instructions)
+    call, last = instructions[position - 1], None
+    for instruction in instructions[position:]:
+        name, span = instruction.opname, _span(instruction)
+        if name == "RETURN_VALUE":
+            return last == "BUILD_TUPLE"
+        is_call = name == "CALL" and span == _span(call) and call.opname == "PRECALL" and not last
+        is_later = None not in span and span[:2] >= _span(call)[2:] and "JUMP" not in name
+        if not (is_call or is_later or name in _PACKING):
+            return False
+        last = name
+    return False
+
+
+def _span(instruction: dis.Instruction) -> tuple[int, ...]:
+    """The line and column where its source begins, and those where it ends. They may be None."""
+    line, end_line, column, end_column = instruction.positions or (None,) * 4
+    return line, column, end_line, end_column  # type: ignore[return-value]
