@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 import warnings
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -70,6 +71,15 @@ STATEMENTS = (
     "while k < 3 and rng.random() < 0.4:\n        k += 1",
     "for z in (0.3, 0.5):\n        w -= z\n        if w < 0:\n            break\n        k += 1",
 )
+RACES = (
+    "k += ({t} < {t},)",
+    "k += ({t} + 0.3 < {t},)",
+    "k += ({t} > 0.4,)",
+    "{t} = min({t}, {t})",
+    "{t} = max({t}, 2 * {t})",
+    "{t} = {t} + rng.exponential(0.5)",
+    "{t} = abs({t} - {t})",
+)
 NAMES = {"np": np, "math": math, "bisect_left": bisect_left, "bisect_right": bisect_right}
 NAMES["TABLE"] = [-0.5, 0.25, 1.0, 2.0]
 
@@ -109,9 +119,21 @@ def random_step(seed, only_draw=None):
     lines.append("r = " + (chance.choice(JOINED) if chance.random() < 0.5 else "{x}"))
     lines.append("return (k, r.__class__.__name__), r")
     text = "\n    ".join(["def draw(rng):", *lines]).format_map(Grammar(chance, 2, not only_draw))
+    return compiled(text), text
+
+
+def random_race(seed):
+    chance = random.Random(seed)
+    lines = ["a, b, c = rng.exponential([1, 0.5, 2])", "k = ()", *chance.choices(RACES, k=4)]
+    text = "\n    ".join(["def draw(rng):", *lines, "return k, {t} * {t} - {t}"])
+    text = re.sub("{t}", lambda _: chance.choice("abc"), text)
+    return compiled(text), text
+
+
+def compiled(text):
     names = dict(NAMES)
     exec(text, names)
-    return names["draw"], text
+    return names["draw"]
 
 
 def trace(draw, text):
@@ -125,9 +147,9 @@ def trace(draw, text):
     return chances(source, traces), traces.outcomes
 
 
-def agrees_with_sampling(seed, samples=SAMPLES):
+def agrees_with_sampling(seed, samples=SAMPLES, make=random_step):
     """False if the step escapes. Labels have exact binomial tests, and rewards a wide t bound."""
-    draw, text = random_step(seed)
+    draw, text = make(seed)
     if not (traced := trace(draw, text)):
         return False
     (law, boxes), rng = traced, np.random.default_rng(seed)
@@ -164,8 +186,15 @@ def agrees_with_a_grid(seed, points=POINTS):
     return True
 
 
-@pytest.mark.parametrize("agrees", [agrees_with_sampling, agrees_with_a_grid])
-def test_random_steps_escape_or_agree_with_brute_force(agrees):
+def race_agrees(seed, samples=SAMPLES):
+    return agrees_with_sampling(seed, samples, random_race)
+
+
+@pytest.mark.parametrize(
+    ("agrees", "least_traced"),
+    [(agrees_with_sampling, 0.75), (agrees_with_a_grid, 0.75), (race_agrees, 0.4)],
+)
+def test_random_steps_escape_or_agree_with_brute_force(agrees, least_traced):
     with warnings.catch_warnings(action="ignore"):
         traced = [agrees(seed) for seed in range(30)]
-    assert np.mean(traced) > 0.6
+    assert np.mean(traced) >= least_traced

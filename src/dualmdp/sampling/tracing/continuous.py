@@ -107,13 +107,6 @@ def likely_point(law: Law, low: float, high: float) -> float:
     return law.point(low, high, 1 - _TAIL_SHARE if law.over(high) > 0.5 else 0.5)
 
 
-@lru_cache(_CACHED)
-def mean(law: Law, low: float, high: float) -> float:
-    if law is UNIFORM:
-        return (low + high) / 2
-    return law.expect(float, low, high)
-
-
 def _symmetric(cdf: Function, ppf: Function, kink: float = math.nan) -> Law:
     return Law(-inf, inf, cdf, lambda x: cdf(-x), ppf, lambda q: -ppf(q), kink)
 

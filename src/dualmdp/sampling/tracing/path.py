@@ -12,7 +12,7 @@ from typing import Any
 
 from dualmdp.core.traces import NEGLIGIBLE
 from dualmdp.sampling.tracing import continuous
-from dualmdp.sampling.tracing.continuous import UNIFORM, Function, Law
+from dualmdp.sampling.tracing.continuous import UNIFORM, Law
 from dualmdp.sampling.tracing.discrete import Table
 from dualmdp.sampling.tracing.obstacles import Obstacle
 
@@ -220,14 +220,6 @@ class Draw:
             self.below(high, True)
         else:
             self.escape("a draw was rounded more finely than floats allow")
-
-    def mean(self) -> float:
-        """The mean of X in its interval, or NaN if it has none."""
-        return continuous.mean(self.law, *self.sides[self.index])
-
-    def expect(self, function: Function) -> float:
-        """The same for a smooth function of X."""
-        return self.law.expect(function, *self.sides[self.index])
 
     def escape(self, what: str, advice: str = "") -> float:
         """Stop tracing this call, and fix X at a value for the rest of it."""

@@ -109,8 +109,8 @@ def _mean_of_product(draw: Draw, factors: list[Any]) -> float:
         shift, ((variable, scale), *others), _ = factors[0].inner
         if variable is draw and not others and scale < 1:
             width = high - low
-            rest: float = math.expm1((scale - 1) * width) / math.expm1(-width) / (1 - scale)
-            return EXP.at(shift + scale * low) * rest
+            rest = math.expm1((scale - 1) * width) / math.expm1(-width) / (1 - scale)
+            return float(EXP.at(shift + scale * low) * rest)
     forms = [Form(0.0, ((factor, 1.0),)) for factor in factors]
     result = _integral(draw.law, low, high, tuple(_with_draw(form, _X) for form in forms))
     if math.isnan(result) and draw.law is UNIFORM:  # Floats are too sparse near 1 for log(1 - u).
