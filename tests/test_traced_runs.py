@@ -171,11 +171,17 @@ def test_a_far_tail_does_not_stop_a_run(fault):
     unranged = dm.learn(dm.Simulator(step, states=3, actions=2), discount=0.9)
     assert unranged.policy == result.policy and unranged.certificate.regret < 1e-5
     assert fault == "out of range" or "unexplored" in str(unranged)
+    assert "no certificate" not in str(unranged)
+
+
+@pytest.fixture
+def few_states(monkeypatch):
+    monkeypatch.setattr("dualmdp.allocation.traced_reach._ALWAYS_EXPLORED", 20)
 
 
 @pytest.mark.parametrize("goal", [{"discount": 0.9}, {"average": True}])
 @pytest.mark.parametrize("table", [None, 6])
-def test_discovery_does_not_follow_a_tail_for_ever(table, goal):
+def test_discovery_does_not_follow_a_tail_for_ever(table, goal, few_states):
     """A queue with no cap, which sampling never sees beyond a few jobs."""
 
     def step(jobs, fast, rng):
@@ -188,11 +194,39 @@ def test_discovery_does_not_follow_a_tail_for_ever(table, goal):
     simulator = dm.Simulator(step, start=0, actions=2, minimize=True)
     result = dm.learn(simulator, **goal, seed=0)
     assert result.status == "completed" and result.policy[0] == 0 and result.policy[2] == 1
-    assert len(result.policy) < 20 and "far tail" in str(result)
+    assert "far tail" in str(result) and "horizon" not in str(result)
+    # Under the average, a state beyond the edge could hold the run for ever.
+    assert (result.certificate is None) == ("There is no certificate" in str(result))
+    assert (result.certificate is None) == ("average" in goal)
     again = dm.evaluate({jobs: result.policy[jobs] for jobs in range(3)}, simulator, **goal)
     assert again.start_value == pytest.approx(result.start_value, rel=1e-4)
     with pytest.raises(dm.InputError, match="no action for state 1"):
         dm.evaluate({0: 0}, simulator, **goal)
+
+
+@pytest.mark.parametrize("length", [60, 400])
+@pytest.mark.parametrize("goal", [{"discount": 0.9999}, {"average": True}, {"discount": 1}])
+def test_rare_moves_that_are_sure_to_happen_are_no_far_tail(goal, length, few_states):
+    def step(wear, action, rng):
+        if wear == length:
+            return wear, 1.0, goal == {"discount": 1}
+        return wear + (rng.random() < 0.005), 0.0
+
+    true = dm.learn(dm.Simulator(step, states=length + 1, start=0, actions=1), **goal).start_value
+    result = dm.learn(dm.Simulator(step, start=0, actions=1), **goal)
+    assert length == 400 or (len(result.policy), result.certificate.kind) == (61, "exact")
+    if result.certificate and not result.notes[-1].startswith("The bound takes"):
+        low, high = result.certificate.value_interval
+        assert low <= true <= high
+
+
+def test_one_of_many_equally_likely_moves_is_not_rare(few_states):
+    def step(state, action, rng):
+        day = state[0]
+        return (day + 1, rng.integers(101)), float(day == 18), day == 18
+
+    result = dm.learn(dm.Simulator(step, start=(0, 0), actions=1), discount=1)
+    assert result.start_value == pytest.approx(1) and result.certificate.kind == "exact"
 
 
 def test_discovery_is_complete():
@@ -274,6 +308,17 @@ def test_a_sweep_traces_once_and_solves_exactly(swept):
     for result, exact in zip(found.results, dm.sweep(SHOP.model, **swept).results, strict=True):
         assert result.start_value == pytest.approx(exact.start_value, rel=1e-6)
         assert result.certificate.kind == "exact" and result.calls == step.calls
+
+
+def test_a_sweep_over_a_limit_traces_once():
+    step, swept = Counted(stepper(0.0)), {"constraints": {"fuel": [-1.0, 5.0, 50.0]}}
+    simulator = dm.Simulator(step, **SPACES)
+    impossible, *results = dm.sweep(simulator, discount=0.9, **swept).results
+    assert impossible.calls == step.calls and impossible.status == "insufficient_data"
+    assert "the least that can be reached" in str(impossible) and "samples" not in str(impossible)
+    for result, limit in zip(results, [5.0, 50.0], strict=True):
+        alone = dm.learn(simulator, discount=0.9, constraints={"fuel": limit})
+        assert (result.start_value, result.certificate) == (alone.start_value, alone.certificate)
 
 
 @pytest.mark.parametrize(

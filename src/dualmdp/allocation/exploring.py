@@ -82,7 +82,7 @@ class Explorer:
         pairs = self.traced.pairs
         unopened = pairs["unopened"] * self.traced.are(Standing.TRACED)
         shares = np.where(unopened > 0, np.nan_to_num(shares).clip(0), 0.0)
-        kept = max(_AIM * kept, _LEAST_KEPT)
+        kept = max(_AIM * min(kept, 1.0), _LEAST_KEPT)
         if not shares.any():
             return np.asarray(kept * unopened)
         cost = np.maximum(pairs["calls"], 1)

@@ -145,6 +145,7 @@ def _collect(swept: Swept, runs: Iterator[Result | None], first_run: int = 0) ->
 def _one_by_one(problem: Any, variants: list[Variant]) -> Iterator[Result | None]:
     """A solve or a run for each variant of the arguments, up to one that is interrupted."""
     warm, seed = WarmStart(), None
+    last: Session | None = None
     for variant in variants:
         _refuse_checkpoint(variant.options)
         built = _build(problem, variant.parameters)
@@ -154,7 +155,14 @@ def _one_by_one(problem: Any, variants: list[Variant]) -> Iterator[Result | None
             continue
         if options.get("seed") is None:
             options = options | {"seed": seed}
-        result = learn(built, **options)
+        # Under limits, tracing is not cut short by a tolerance, so one run may serve all values.
+        if built is problem and isinstance(built, Simulator) and options.get("constraints"):
+            session = Session(built, options)
+            if not (found := last and session.solved_like(last)):
+                found, last = session.sample(Result.of), session
+            result = Result.of(found)
+        else:
+            result = learn(built, **options)
         seed = result.seed
         yield result
         if result.status == Status.INTERRUPTED:

@@ -56,7 +56,11 @@ def successor_balls(model: Estimate, risk: Floats) -> Balls:
     matrix, sizes, endings = successors.transitions, successors.sizes, successors.endings
     durations, tracing = None, successors.tracing
     if model.duration:
-        durations = _mean_intervals(model.duration, model.ranges.duration, risk, tracing)
+        ends = model.ranges.duration
+        if ends[1] == np.inf:  # Only tiny traced boxes are unknown, so the others' range stands in.
+            known = model.duration.sizes > 0
+            ends = model.duration.lowest[known].min(), model.duration.highest[known].max()
+        durations = _mean_intervals(model.duration, ends, risk, tracing)
     if tracing and not tracing.sampled.sizes.any():
         return balls_around(model, np.full(model.mdp.pairs, np.inf), durations)
     if model.goal.discounts_by_duration:

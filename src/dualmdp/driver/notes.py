@@ -22,10 +22,15 @@ _SMALL = 0.05
 _ROUNDING = 1e-9
 
 
-def notes_on(found: Conclusion, options: Options, bound: Bound | None) -> tuple[str, ...]:
+def notes_on(
+    found: Conclusion, options: Options, bound: Bound | None, can_learn_more: bool = True
+) -> tuple[str, ...]:
     """`bound` is that of the last look, whether or not it gave a certificate."""
+    notes = [*final_notes(options.goal, found.space), *on_the_horizon(found)]
+    if not can_learn_more:
+        return tuple(notes)
     more = "more rows" if options.kind == Kind.LOG else "more calls"
-    notes = [*final_notes(options.goal, found.space), *_on_the_certificate(found, options)]
+    notes += _on_the_certificate(found, options)
     units = Units.of(options.goal)
     endless = None
     if bound and found.status != Status.CERTIFIED and not bound.contradicted:
@@ -50,14 +55,9 @@ def notes_on(found: Conclusion, options: Options, bound: Bound | None) -> tuple[
             f"{untried:,} of the {found.space.pairs:,} state-action pairs were never tried, and "
             "the best action may be among them."
         )
-    if found.solution.skipped:
-        notes.append(
-            "States were explored only as far as a run gets within the horizon, so some have "
-            "advice only at later stages, or none. To have it everywhere, list the states."
-        )
     notes += _on_limits(found.solution, found.history[-1].value, more, units)
     if found.status == Status.BUDGET_EXHAUSTED and not (poor or endless):
-        spent = found.calls >= options.budget_for(found.space)
+        spent = found.calls >= options.budget_for(found.space) or not options.time_limit
         asked = f"rtol={options.rtol:g}" if options.rtol else f"{options.tolerance:g}"
         notes.append(
             f"To reach the tolerance of {asked}, raise {'budget' if spent else 'time_limit'}."
@@ -67,6 +67,14 @@ def notes_on(found: Conclusion, options: Options, bound: Bound | None) -> tuple[
         if bound and options.rtol and bound.interval()[0] <= 0 <= bound.interval()[1]:
             notes.append("The value may be 0, and no share of that can be met; give tolerance too.")
     return tuple(notes)
+
+
+def on_the_horizon(found: Conclusion) -> Iterator[str]:
+    if found.solution.skipped and found.goal.objective.horizon:
+        yield (
+            "States were explored only as far as a run gets within the horizon, so some have "
+            "advice only at later stages, or none. To have it everywhere, list the states."
+        )
 
 
 def _on_the_certificate(found: Conclusion, options: Options) -> Iterator[str]:

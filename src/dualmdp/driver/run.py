@@ -184,7 +184,8 @@ class Run:
                 open_states=np.unique(open_states % len(start)),
                 reward_range=(float(ranges.low), float(ranges.high)),
             )
-        return replace(found, notes=(*faults, *notes_on(found, options, self.look().bound)))
+        notes = notes_on(found, options, self.look().bound, self._can_learn_more)
+        return replace(found, notes=(*faults, *notes))
 
     def snapshot(self) -> Snapshot:
         return {
@@ -226,6 +227,10 @@ class Run:
     def _founded(self) -> bool:
         """Whether the promises hold that a certificate rests on."""
         return self.sound and self.options.goal.reward_range is not None
+
+    @property
+    def _can_learn_more(self) -> bool:
+        return True
 
     def _side_cost_means(self) -> dict[str, Floats]:
         return self._side_costs.means()

@@ -101,6 +101,24 @@ class Session:
             notes += found.notes if found.certificate else (shared,)
             yield replace(found, calls=whole.calls, history=(), notes=notes)
 
+    def solved_like(self, earlier: "Session") -> Conclusion | None:
+        """The conclusion from the outcomes of an `earlier` run, if they suit any limit or discount.
+
+        They do if that run traced every pair of the same simulator in full.
+        """
+        done, options = earlier._run, self.options
+        same = earlier._simulator is self._simulator
+        if not (same and isinstance(done, TracedRun) and done.traced.outcomes.are_whole):
+            return None
+        objective = options.goal.objective
+        if options.goal.duration is not None and objective != done.options.goal.objective:
+            return None  # Its outcomes are weighted by its own discount.
+        run = _run(options, done.space, earlier._noise, None)
+        run.restore(done.snapshot())
+        found = run.conclude()
+        notes = (*self._simulator.notes_for(objective), *found.notes, *earlier._notes)
+        return replace(found, notes=notes)
+
     def _sample(self, checkpoint: Checkpoint, as_result: Callable[[Conclusion], Any]) -> Conclusion:
         options = checkpoint.seeded(self.options)
         source, run = self._set_up(options, self._policy)

@@ -1,16 +1,66 @@
-"""The model that a wholly traced step amounts to."""
+"""The model that a wholly traced step amounts to, and its exact solution."""
+
+from dataclasses import replace
 
 import numpy as np
 
+from dualmdp.allocation.traced_reach import NEGLIGIBLE_EXPOSURE
+from dualmdp.choosers.base import Given
 from dualmdp.core.arrays import Floats, offsets
 from dualmdp.core.goal import Goal
 from dualmdp.core.known_model import KnownModel
 from dualmdp.core.mdp import END, MDP, Outcomes
 from dualmdp.core.objective import Objective
+from dualmdp.core.solution import Certificate, Conclusion, Round
+from dualmdp.driver.exact import Exact
+from dualmdp.driver.notes import on_the_horizon
+from dualmdp.driver.options import Kind, Options
+from dualmdp.driver.status import status_of
 from dualmdp.evidence.traced import Boxes, TracedOutcomes
+from dualmdp.methods.traced import Traced
+
+_ROUNDING = 1e-11
+"""The error of a traced value, as a share of the largest, from rounding in the probabilities."""
 
 
-class TracedModel:
+def solved(traced: Traced, options: Options, calls: int, history: list[Round]) -> Conclusion:
+    """The conclusion of an exact solve, as that of a run with these `calls` and earlier looks."""
+    finest, chooser = 0.0 if options.has_tolerance else None, traced.composed.chooser
+    model = _TracedModel(traced.outcomes, options.goal)
+    exact = Exact(model, Options(Kind.MODEL, options.goal, tolerance=finest))
+    found = exact.evaluate(chooser.policy) if isinstance(chooser, Given) else exact.solve()
+    solution = traced.reach.reported(replace(found.solution, spent=traced.blend.spent()))
+    found = as_certain(replace(found, solution=solution))
+    assert found.certificate
+    regret, (low, high) = found.certificate.regret, found.certificate.value_interval
+    met = None
+    if options.has_tolerance:
+        asked = max(options.tolerance or 0, (options.rtol or 0) * max(low, -high))
+        met = regret <= max(asked, 2 * (high - low))  # The second is all that rounding allows.
+    return replace(
+        found,
+        status=status_of(options.kind, met),
+        calls=calls,
+        seed=options.seed,
+        notes=(*found.notes, *on_the_horizon(found)),
+        history=(*history, Round(calls, (low + high) / 2, regret)),
+    )
+
+
+def as_certain(found: Conclusion) -> Conclusion:
+    """For a certificate that rests on no sample. It is widened for what was too small to count."""
+    if not found.certificate:
+        return found
+    value = found.solution.value
+    share = _ROUNDING + (2 * NEGLIGIBLE_EXPOSURE if found.solution.unlikely else 0.0)
+    slack = share * float(np.abs(value[np.isfinite(value)]).max(initial=0.0))
+    regret, (low, high) = found.certificate.regret, found.certificate.value_interval
+    return replace(
+        found, certificate=Certificate(regret + slack, (low - slack, high + slack), 1.0, "exact")
+    )
+
+
+class _TracedModel:
     """What `Exact` needs of a model."""
 
     def __init__(self, traced: TracedOutcomes, goal: Goal) -> None:

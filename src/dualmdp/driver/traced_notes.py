@@ -23,15 +23,36 @@ def on_tracing(traced: Traced, found: Conclusion) -> Iterator[str]:
     yield f"{known}. The other {sampled:,} pairs were sampled." if sampled else f"{known}."
     if found.solution.unlikely:
         yield (
-            f"New states went on appearing down a far tail. The {found.solution.unlikely:,} that "
-            "a run is all but sure never to reach are left without advice."
+            "New states went on appearing down a far tail, and exploring stopped there. "
+            f"The {found.solution.unlikely:,} at that edge are left without advice."
         )
-    if outcomes.pairs["failed"].any() and found.certificate and not found.goal.reward_range:
+    if not (sampled or found.certificate or traced.finished or found.status == Status.INTERRUPTED):
+        yield "With a larger budget or more time, tracing may finish, and the result is then exact."
+    if traced.finished:
+        yield from _at_the_end(traced, found)
+
+
+def _at_the_end(traced: Traced, found: Conclusion) -> Iterator[str]:
+    """No call is left that could tell more."""
+    if not found.solution.within_limits:
+        if not traced.exact:  # Otherwise the solver has said why.
+            yield (
+                "No policy is sure to keep to the limits, whatever the unexplored outcomes cost, "
+                "and this one comes nearest. They may cost anything within side_cost_ranges."
+            )
+        return
+    if not found.certificate:
+        yield (
+            "There is no certificate, because nothing limits what the unexplored outcomes could "
+            "add up to. A discount would, and so may listing the states."
+        )
+        return
+    if not (traced.exact or found.goal.reward_range):
         yield (
             "The bound takes the unexplored outcomes to pay within the range of the others. To "
             "assume another, give reward_range."
         )
-    if traced.exact and found.status == Status.BUDGET_EXHAUSTED:
+    if found.status == Status.BUDGET_EXHAUSTED:
         yield "The bound is above the tolerance, and further calls would not lower it."
 
 

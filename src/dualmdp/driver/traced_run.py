@@ -1,26 +1,19 @@
 """A run that traces the pairs that it can, and samples the others."""
 
-from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
-
-from dualmdp.choosers.base import Given
-from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import InfeasibleError, InputError, UnsoundError
 from dualmdp.core.snapshot import Snapshot, checked
-from dualmdp.core.solution import Certificate, Conclusion, Round, Solution
+from dualmdp.core.solution import Conclusion
 from dualmdp.core.space import Space
 from dualmdp.core.traces import TINY, Explorations, Traces
 from dualmdp.core.transitions import Schedule, Transitions
-from dualmdp.driver.exact import Exact
-from dualmdp.driver.options import DEFAULT_BUDGET, Kind, Options
+from dualmdp.driver.options import DEFAULT_BUDGET, Options
 from dualmdp.driver.promises import check_promises
 from dualmdp.driver.run import Run
-from dualmdp.driver.status import status_of
-from dualmdp.driver.traced_model import TracedModel
+from dualmdp.driver.traced_model import as_certain, solved
 from dualmdp.driver.traced_notes import broken_promise, on_tracing
-from dualmdp.evidence.traced import Standing
 from dualmdp.methods.base import Look
 from dualmdp.methods.traced import Traced
 
@@ -29,9 +22,6 @@ _MOST_BOXES = 4096
 
 _BOXES_FOR_A_TOLERANCE = 4 * DEFAULT_BUDGET[0]
 """About the calls of a pair that sampling needs to certify 1% on an ordinary problem."""
-
-_ROUNDING = 1e-11
-"""The error of a traced value, as a share of the largest, from rounding in the probabilities."""
 
 
 class Untraceable(InputError):
@@ -68,21 +58,24 @@ class TracedRun(Run):
         return super().look()
 
     def conclude(self, interrupted: bool = False, waiting: bool = False) -> Conclusion:
-        found = None
-        if self.traced.exact:
-            with suppress(InfeasibleError):  # A run gives the policy that comes nearest instead.
-                found = self._solved()
+        traced, options = self.traced, self.options
+        found, notes = None, [*broken_promise(self._broken)]
+        if traced.exact:
+            self._check_states()
+            try:
+                found = solved(traced, options, self.calls, self.history)
+            except InfeasibleError as error:  # A run gives the policy that comes nearest instead.
+                notes.append(f"The outcomes are all known, and {error}. This policy comes nearest.")
         if found is None:
             found = super().conclude(interrupted, waiting)
-            solution = replace(found.solution, spent=self._calls_by_pair())
-            found = replace(found, solution=solution)
-            if found.certificate and self.traced.is_certain:
-                found = replace(found, certificate=_certain(found.certificate, solution))
-        notes = [*on_tracing(self.traced, found), *broken_promise(self._broken), *found.notes]
-        return replace(found, notes=tuple(notes))
+            found = replace(found, solution=replace(found.solution, spent=traced.blend.spent()))
+            if traced.is_certain:
+                found = as_certain(found)
+        return replace(found, notes=(*on_tracing(traced, found), *notes, *found.notes))
 
     def snapshot(self) -> Snapshot:
-        stored, schedule = super().snapshot() | {"broken promise": self._broken}, self._schedule
+        own = {"broken promise": self._broken, "room": self.traced.reach.room}
+        stored, schedule = super().snapshot() | own, self._schedule
         if isinstance(schedule, Explorations):
             stored["explorations"] = [schedule.enough[self.position :], schedule.limit]
         return stored
@@ -90,6 +83,7 @@ class TracedRun(Run):
     def restore(self, stored: Snapshot) -> None:
         super().restore(stored)
         self._broken = stored["broken promise"]
+        self.traced.reach.room = int(stored["room"])
         if "explorations" in stored:
             left, (enough, limit) = self._schedule.runs_from(0), stored["explorations"]
             enough = checked(enough, float, left[0].shape, 0, 1)
@@ -105,12 +99,15 @@ class TracedRun(Run):
         first = traced.first_explorations(limit, allowance - self._kept_for_sampling(), shallow)
         if first or not traced.has_unopened:
             return first
-        if traced.needs_samples or not shallow:
+        if not options.open_ended:
+            limit = self.budget // self.space.pairs  # A long tail must not lose to so many samples.
+        if traced.needs_samples:
             return traced.further_explorations(limit, allowance, None, 0.0)
-        self.look()
-        if self.certified:
+        if shallow or options.goal.discovering:  # The states that come after a look are late ones.
+            self.look()
+        if shallow and self.certified:
             return None
-        bound = self._shown_bound()
+        bound = self._shown_bound() if shallow else None
         kept = self._aim(bound) / bound.regret if bound and bound.regret else 0.0
         return traced.further_explorations(limit, allowance, bound, kept)
 
@@ -159,57 +156,11 @@ class TracedRun(Run):
         traced = self.traced
         if traced.is_certain and traced.finished:
             return self.sound
-        return super()._founded and not self._must_be_whole
+        return super()._founded and bool(self.options.guarantee) and not self._must_be_whole
 
     def _side_cost_means(self) -> dict[str, Floats]:
-        means, outcomes = super()._side_cost_means(), self.traced.outcomes
-        traced, boxes = outcomes.are(Standing.TRACED), outcomes.boxes()
-        names = dict.fromkeys([*means, *(name for name in boxes.payoffs if name is not None)])
-        known = {name: 0.0 - boxes.mean(x) for name, x in boxes.payoffs.items()}
-        return {
-            name: np.where(traced, known.get(name, 0.0), means.get(name, 0.0)) for name in names
-        }
+        return self.traced.blend.side_cost_means(super()._side_cost_means())
 
-    def _calls_by_pair(self) -> Ints:
-        """A pair that was given up has nothing to show for the calls that tried to trace it."""
-        outcomes = self.traced.outcomes
-        tracing: Ints = outcomes.pairs["calls"] * outcomes.are(Standing.TRACED)
-        return self.traced.blend.sizes + tracing
-
-    def _solved(self) -> Conclusion:
-        """The conclusion of an exact solve, as that of this run."""
-        options, chooser = self.options, self.traced.composed.chooser
-        self._check_states()
-        finest = 0.0 if options.has_tolerance else None
-        model = TracedModel(self.traced.outcomes, options.goal)
-        exact = Exact(model, Options(Kind.MODEL, options.goal, tolerance=finest))
-        found = exact.evaluate(chooser.policy) if isinstance(chooser, Given) else exact.solve()
-        assert found.certificate
-        solution = self.traced.reach.reported(replace(found.solution, spent=self._calls_by_pair()))
-        certificate = _certain(found.certificate, solution)
-        regret, (low, high) = certificate.regret, certificate.value_interval
-        met = None
-        if options.has_tolerance:
-            allowed = max(options.tolerance or 0, (options.rtol or 0) * max(low, -high))
-            met = regret <= max(
-                allowed, 2 * (high - low)
-            )  # The second is all that rounding allows.
-        return replace(
-            found,
-            solution=solution,
-            status=status_of(options.kind, met),
-            certificate=certificate,
-            calls=self.calls,
-            seed=options.seed,
-            history=(*self.history, Round(self.calls, (low + high) / 2, regret)),
-        )
-
-
-def _certain(certificate: Certificate, solution: Solution) -> Certificate:
-    """A certificate that rests on no sample, widened for rounding in the probabilities."""
-    finite = solution.value[np.isfinite(solution.value)]
-    rounding = _ROUNDING * float(np.abs(finite).max(initial=0.0))
-    low, high = certificate.value_interval
-    return Certificate(
-        certificate.regret + rounding, (low - rounding, high + rounding), 1.0, "exact"
-    )
+    @property
+    def _can_learn_more(self) -> bool:
+        return not self.traced.finished

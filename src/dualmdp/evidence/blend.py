@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dualmdp.core.arrays import Ints, by_group, owners
+from dualmdp.core.arrays import Floats, Ints, by_group, owners
 from dualmdp.core.mdp import END
 from dualmdp.core.snapshot import Snapshot
 from dualmdp.core.traces import TINY
@@ -57,12 +57,8 @@ class Blend(Counts):
         mean = boxes.mean(amounts)
         likely = np.where(boxes.probability > TINY, amounts, mean[owners(boxes.first)])
         records[traced, FIRST] = mean[traced]
-        records[traced, LOWEST] = np.minimum(by_group(np.minimum, likely, boxes.first), mean)[
-            traced
-        ]
-        records[traced, HIGHEST] = np.maximum(by_group(np.maximum, likely, boxes.first), mean)[
-            traced
-        ]
+        for column, extreme in (LOWEST, np.minimum), (HIGHEST, np.maximum):
+            records[traced, column] = extreme(by_group(extreme, likely, boxes.first), mean)[traced]
         return PayoffSums(records, self.equivalent_sizes())
 
     def equivalent_sizes(self) -> Ints:
@@ -76,6 +72,20 @@ class Blend(Counts):
         states = np.count_nonzero(by_group(np.add, unexplored, self.space.first_pair))
         sizes = np.maximum(1 / np.maximum(unexplored * states, 1 / _LARGEST_SIZE), 1)
         return np.where(self.traced.are(Standing.TRACED), sizes.astype(np.int64), self.sizes)
+
+    def spent(self) -> Ints:
+        """Each pair's calls. One that was given up has nothing to show for those that traced it."""
+        tracing: Ints = self.traced.pairs["calls"] * self.traced.are(Standing.TRACED)
+        return self.sizes + tracing
+
+    def side_cost_means(self, sampled: dict[str, Floats]) -> dict[str, Floats]:
+        """Each pair's mean of each side cost, given those of the `sampled` pairs."""
+        traced, boxes = self.traced.are(Standing.TRACED), self.traced.boxes()
+        known = {name: 0.0 - boxes.mean(x) for name, x in boxes.payoffs.items() if name is not None}
+        return {
+            name: np.where(traced, known.get(name, 0.0), sampled.get(name, 0.0))
+            for name in sampled | known
+        }
 
     def snapshot(self) -> Snapshot:
         """Counts without a sample are large, and say nothing."""

@@ -72,7 +72,10 @@ class Boxes:
 
 
 class TracedOutcomes:
-    """A pair that is given up loses its boxes, since its likeliest outcomes are no fair sample."""
+    """A pair that is given up loses its boxes, since its likeliest outcomes are no fair sample.
+
+    `version` counts the changes, for what is worked out from these outcomes and kept.
+    """
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -80,6 +83,7 @@ class TracedOutcomes:
         self._parts: list[_Part] = []
         self._boxes: Boxes | None = None
         self.distrusted = False
+        self.version = 0
 
     @property
     def pairs(self) -> np.ndarray:
@@ -97,6 +101,10 @@ class TracedOutcomes:
             (self.pairs["unopened"] + self.pairs["failed"]) * self.are(Standing.TRACED)
         )
 
+    @property
+    def are_whole(self) -> bool:
+        return bool(self.are(Standing.TRACED).all() and not self.unexplored.any())
+
     def add(self, traces: Traces) -> None:
         pairs, outcomes = self.pairs, traces.outcomes
         pairs["calls"][traces.pair] += traces.calls
@@ -105,7 +113,8 @@ class TracedOutcomes:
         pairs["standing"][traces.pair] = np.where(
             traces.given_up, Standing.GIVEN_UP, Standing.TRACED
         )
-        self._boxes, self.distrusted = None, self.distrusted or traces.distrusted
+        self.distrusted |= traces.distrusted
+        self._changed()
         if self.distrusted:
             pairs["standing"], self._parts = Standing.GIVEN_UP, []
         elif len(outcomes):
@@ -124,7 +133,8 @@ class TracedOutcomes:
         pairs["standing"][empty] = Standing.GIVEN_UP
 
     def give_up(self, pairs: Bools) -> None:
-        self.pairs["standing"][pairs], self._boxes = Standing.GIVEN_UP, None
+        self.pairs["standing"][pairs] = Standing.GIVEN_UP
+        self._changed()
 
     def boxes(self) -> Boxes:
         if self._boxes is None or len(self._boxes.first) <= self.space.pairs:
@@ -160,8 +170,13 @@ class TracedOutcomes:
             None if factor is None else checked(factor, float, pair.shape, 0, 1),
             {name: np.array(x, float).reshape(pair.shape) for name, x in stored["payoffs"]},
         )
-        self._parts, self._boxes = [part] if len(pair) else [], None
+        self._parts = [part] if len(pair) else []
         self.distrusted = bool(stored["distrusted"])
+        self._changed()
+
+    def _changed(self) -> None:
+        self._boxes = None
+        self.version += 1
 
 
 def _joined(parts: list[_Part], kept: Bools) -> _Part:

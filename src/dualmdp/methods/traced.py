@@ -54,9 +54,8 @@ class Traced:
     @property
     def exact(self) -> bool:
         """Whether every outcome that a run could meet is known."""
-        outcomes = self.outcomes
-        return not outcomes.unexplored.any() and self.reach.only_negligible(
-            ~outcomes.are(Standing.TRACED)
+        return (
+            not (self.outcomes.unexplored.any() or self.needs_samples) and self.reach.is_complete()
         )
 
     def first_explorations(self, limit: int, allowance: int, shallow: bool) -> Explorations | None:
@@ -89,8 +88,9 @@ class Traced:
         return explorer.deepen(calls, limit, allowance, depths)
 
     def certify_as_fits(self) -> None:
-        """Give `composed` the certifier for its next look."""
-        self.composed.certifier = self.certain if self.is_certain else self._sampled
+        """Give `composed` the certifier for its next look. Only at the end is it always needed."""
+        wanted = self._sampled or self.composed.goal.limits or self.finished
+        self.composed.certifier = self.certain if self.is_certain and wanted else self._sampled
 
     @property
     def is_certain(self) -> bool:
