@@ -215,15 +215,17 @@ def test_rare_moves_that_are_sure_to_happen_are_no_far_tail(goal, length, few_st
     true = dm.learn(dm.Simulator(step, states=length + 1, start=0, actions=1), **goal).start_value
     result = dm.learn(dm.Simulator(step, start=0, actions=1), **goal)
     assert length == 400 or (len(result.policy), result.certificate.kind) == (61, "exact")
-    if result.certificate and not result.notes[-1].startswith("The bound takes"):
+    if result.certificate:
         low, high = result.certificate.value_interval
         assert low <= true <= high
 
 
-def test_one_of_many_equally_likely_moves_is_not_rare(few_states):
+def test_one_of_many_equally_likely_moves_is_not_rare(few_states, monkeypatch):
+    monkeypatch.setattr("dualmdp.allocation.traced_reach.NEGLIGIBLE", 1e-3)
+
     def step(state, action, rng):
         day = state[0]
-        return (day + 1, rng.integers(101)), float(day == 18), day == 18
+        return (day + 1, rng.integers(101)), float(day == 4), day == 4
 
     result = dm.learn(dm.Simulator(step, start=(0, 0), actions=1), discount=1)
     assert result.start_value == pytest.approx(1) and result.certificate.kind == "exact"
@@ -282,6 +284,43 @@ def test_workers_and_checkpoints_change_nothing(case, tmp_path, monkeypatch):
     assert runs[0].status == "interrupted"
     same(alone, runs[2])
     same(alone, runs[3])
+
+
+class Interrupting(Counted):
+    stop_at = None
+
+    def __call__(self, state, action, rng):
+        if self.calls == self.stop_at:
+            self.calls += 1
+            raise KeyboardInterrupt
+        return super().__call__(state, action, rng)
+
+
+@pytest.mark.parametrize("stop_at", [150, 400, 777])
+def test_ctrl_c_within_a_pair_does_not_send_it_to_sampling(stop_at, tmp_path):
+    step = Interrupting(SHOP.simulator.step)
+    simulator = dm.Simulator(step, states=9, actions=lambda stock: range(9 - stock))
+    options = {"discount": 0.9, "seed": 0, "checkpoint": tmp_path / "run", "same_step": True}
+    step.stop_at = stop_at
+    assert dm.learn(simulator, **options).status == "interrupted"
+    same(dm.learn(simulator, **options), dm.learn(simulator, discount=0.9, seed=0))
+
+
+def test_a_rare_failure_with_many_boxes_is_sampled():
+    def step(state, risky, rng):
+        if risky and rng.random() < 0.004:
+            return 0, -2.0 * sum(rng.integers(100) for _ in range(5))
+        return 0, 1.0 * risky
+
+    result = dm.learn(dm.Simulator(step, states=1, actions=2), discount=0.9, budget=10_000, seed=0)
+    assert result.policy[0] == 0
+
+
+def test_discovery_is_exact_within_a_budget_that_just_holds_the_boxes():
+    simulator = dm.Simulator(SHOP.simulator.step, start=0, actions=lambda stock: range(9 - stock))
+    budget = int(1.3 * dm.learn(simulator, discount=0.9).calls)
+    result = dm.learn(simulator, discount=0.9, budget=budget)
+    assert result.certificate.kind == "exact" and result.certificate.regret < 1e-4
 
 
 def test_a_checkpoint_keeps_its_noise_and_notices_changed_data(tmp_path):

@@ -15,12 +15,15 @@ _FAILURES, _FAILURES_PER_SUCCESS = 16, 16
 """Pairs that may be given up before all others are. Picked at random, the first 16 hold a pair that
 can be traced 99 times in 100 if a quarter of all pairs can."""
 
-_PILOT_PAIRS, _PILOT_DEPTH = 4, 3e-3
-"""The first pairs are explored this far even if less may do, to learn whether tracing pays."""
+DEEP = 3e-3
+"""With so little unopened, a pair has shown whether tracing pays, and which states it leads to."""
+
+_PILOT_PAIRS = 4
+"""The first pairs are explored that far even if less may do."""
 
 # These trade calls against looks. They were chosen on the problems of benchmarks/ordinary.py that
 # are not held out.
-_FIRST_DEPTH = 0.1
+SHALLOW = 0.1
 _LEAST_KEPT, _AIM = 0.1, 0.5  # A round aims at this much of the bound, or of the tolerance.
 _BISECTIONS = 30
 
@@ -31,14 +34,12 @@ class Explorer:
 
     traced: TracedOutcomes
 
-    def probe(
-        self, wanted: Bools, limit: int, allowance: int, shallow: bool
-    ) -> Explorations | None:
+    def probe(self, wanted: Bools, limit: int, allowance: int, depth: float) -> Explorations | None:
         """The first explorations of some of the `wanted` pairs, which have none yet.
 
         They come in waves of growing size, so that little is lost if the step cannot be traced.
         Once too much is, the pairs that are left are given up untried. `limit` is the calls that
-        sampling would be expected to give a pair.
+        sampling would be expected to give a pair, and `depth` the probability to leave unopened.
         """
         traced, calls = self.traced, self.traced.pairs["calls"]
         successes = int(traced.are(Standing.TRACED).sum())
@@ -53,10 +54,9 @@ class Explorer:
         size = min(max(successes + len(lost), 1), spare, allowance // most)
         if size < len(pairs):
             pairs = np.sort(np.random.default_rng(len(pairs)).choice(pairs, size, replace=False))
-        depth = _PILOT_DEPTH if successes < _PILOT_PAIRS else _FIRST_DEPTH
-        return Explorations(
-            pairs, np.full(len(pairs), most), np.full(len(pairs), depth * shallow), limit
-        )
+        if successes < _PILOT_PAIRS:
+            depth = min(depth, DEEP)
+        return Explorations(pairs, np.full(len(pairs), most), np.full(len(pairs), depth), limit)
 
     def deepen(
         self, calls: Ints, limit: int, allowance: int, enough: Floats | None = None
@@ -72,6 +72,12 @@ class Explorer:
             first = np.sort(np.argsort(-unopened[pairs], kind="stable")[: allowance // 2])
             pairs, calls = pairs[first], calls[first]
         return Explorations(pairs, calls, enough[pairs], limit) if len(pairs) else None
+
+    def even_depths(self) -> Floats:
+        """One level for all pairs, which is squared from round to round."""
+        unopened = self.traced.pairs["unopened"] * self.traced.are(Standing.TRACED)
+        level = unopened.max()
+        return np.full(len(unopened), level * min(level, SHALLOW))
 
     def depths(self, shares: Floats, kept: float) -> Floats:
         """How much of each pair to leave unopened, for a bound that is `kept` times the present.

@@ -98,6 +98,12 @@ class TracedReach(Reach):
             return True
         return not self._counts.sizes.any() and self._rest_is_remote()
 
+    def is_nearly_complete(self) -> bool:
+        """Whether so little is left out that the range of the known outcomes may stand in."""
+        if not self._goes_far:
+            return True
+        return not self._goal.objective.average and self._start_exposure() <= _UNKNOWN_EXPOSURE
+
     def reported(self, solution: Solution) -> Solution:
         """Also without the states whose values rest on unlikely ones that were left unexplored."""
         solution = super().reported(solution)

@@ -5,7 +5,7 @@ cube. A *box* is a part of the cube on which the outcome is the same, and its vo
 outcome's probability. To *open* a box is to call the step in it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dualmdp.core.arrays import Bools, Floats, Ints
 from dualmdp.core.transitions import Requests, Transitions
@@ -70,3 +70,8 @@ class Traces:
 
     def __len__(self) -> int:
         return len(self.pair)
+
+    def first(self, count: int) -> "Traces":
+        """Without the later explorations, which must have no outcomes."""
+        names = "pair", "calls", "unopened", "failed", "given_up"
+        return replace(self, **{name: getattr(self, name)[:count] for name in names})

@@ -90,6 +90,9 @@ def _tell_traces(
 ) -> BaseException | None:
     assert isinstance(run, TracedRun) and isinstance(source, TracingSource)
     traces, failure = source.read_traces(requests, answers)
+    # An exploration that Ctrl-C stopped has only cost calls. A resumed run makes it again.
+    run.spend(int(traces.calls.sum()), answers.count)
+    traces = traces.first(answers.count)
     run.tell_traces(traces)
     checkpoint.call_witnesses(traces.pair[~traces.given_up])
     return failure

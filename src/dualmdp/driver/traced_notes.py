@@ -44,7 +44,7 @@ def _at_the_end(traced: Traced, found: Conclusion) -> Iterator[str]:
     if not found.certificate:
         yield (
             "There is no certificate, because nothing limits what the unexplored outcomes could "
-            "add up to. A discount would, and so may listing the states."
+            "add up to. List the states, or give a discount and reward_range."
         )
         return
     if not (traced.exact or found.goal.reward_range):

@@ -1,7 +1,9 @@
 """A run that traces the pairs that it can, and samples the others."""
 
+import time
 from dataclasses import replace
 
+from dualmdp.allocation.exploring import DEEP, SHALLOW
 from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import InfeasibleError, InputError, UnsoundError
 from dualmdp.core.snapshot import Snapshot, checked
@@ -23,6 +25,9 @@ _MOST_BOXES = 4096
 _BOXES_FOR_A_TOLERANCE = 4 * DEFAULT_BUDGET[0]
 """About the calls of a pair that sampling needs to certify 1% on an ordinary problem."""
 
+_PACED_AFTER = 0.1
+"""The share of a time limit after which the pace of calls is no longer mostly that of starting."""
+
 
 class Untraceable(InputError):
     """The options could only have been met by tracing the whole step."""
@@ -35,6 +40,7 @@ class TracedRun(Run):
         super().__init__(options, space, traced.composed)
         self.traced = traced
         self._broken: str | None = None
+        self._began, self._earlier_calls = time.monotonic(), 0
 
     def ask(self) -> Schedule | None:
         if not self.round_over and isinstance(self._schedule, Explorations):
@@ -47,9 +53,8 @@ class TracedRun(Run):
         return super().ask() if self.traced.needs_samples or not self.round_over else None
 
     def tell_traces(self, traces: Traces) -> None:
-        calls = int(traces.calls.sum())
-        self.spend(calls, len(traces))
-        self.told, self._look = self.told + calls, None
+        self.told += int(traces.calls.sum())
+        self._look = None
         self.traced.outcomes.add(traces)
         self._broken = self._broken or self._promise_broken_by(traces.outcomes)
 
@@ -82,7 +87,7 @@ class TracedRun(Run):
 
     def restore(self, stored: Snapshot) -> None:
         super().restore(stored)
-        self._broken = stored["broken promise"]
+        self._broken, self._earlier_calls = stored["broken promise"], self.calls
         self.traced.reach.room = int(stored["room"])
         if "explorations" in stored:
             left, (enough, limit) = self._schedule.runs_from(0), stored["explorations"]
@@ -93,23 +98,39 @@ class TracedRun(Run):
         traced, options = self.traced, self.options
         self._check_traceable()
         allowance, limit = self.budget - self.calls, self._limit()
-        # Limits are kept more cheaply by knowing everything than by leaving a margin.
-        shallow = bool(options.tolerance or options.rtol) and not options.goal.limits
-        shallow = shallow and not self._must_be_whole
-        first = traced.first_explorations(limit, allowance - self._kept_for_sampling(), shallow)
+        spare = allowance - self._kept_for_sampling()
+        first = traced.first_explorations(
+            min(limit, self._limit_in_time()), spare, self._first_depth()
+        )
         if first or not traced.has_unopened:
             return first
-        if not options.open_ended:
-            limit = self.budget // self.space.pairs  # A long tail must not lose to so many samples.
+        if not options.open_ended:  # A long tail is given up if so many samples would show more.
+            limit = self.budget // self.space.pairs
         if traced.needs_samples:
             return traced.further_explorations(limit, allowance, None, 0.0)
-        if shallow or options.goal.discovering:  # The states that come after a look are late ones.
+        if options.goal.discovering and not self._must_be_whole:
+            allowance //= 2  # The rest is for the states that these calls find.
+        if self._guided or (options.goal.discovering and not self.history):
             self.look()
-        if shallow and self.certified:
+        if self.certified:
             return None
-        bound = self._shown_bound() if shallow else None
+        bound = self._shown_bound() if self._guided else None
         kept = self._aim(bound) / bound.regret if bound and bound.regret else 0.0
         return traced.further_explorations(limit, allowance, bound, kept)
+
+    @property
+    def _guided(self) -> bool:
+        """Whether the bound chooses the boxes. Limits are kept more cheaply by knowing them all."""
+        options = self.options
+        stops_early = bool(options.tolerance or options.rtol)
+        return stops_early and not (options.goal.limits or self._must_be_whole)
+
+    def _first_depth(self) -> float:
+        """What a pair's first exploration leaves, where calls or time may not do for all boxes."""
+        options = self.options
+        if self._guided or options.time_limit:
+            return SHALLOW
+        return DEEP if options.goal.discovering and options.budget else 0.0
 
     def _limit(self) -> int:
         """The calls that a pair's boxes are worth."""
@@ -118,11 +139,19 @@ class TracedRun(Run):
             return share
         return min(share, _BOXES_FOR_A_TOLERANCE if self.options.has_tolerance else _MOST_BOXES)
 
+    def _limit_in_time(self) -> int:
+        """The calls that the time limit will leave a pair, at the pace before the first look."""
+        seconds, calls = time.monotonic() - self._began, self.calls - self._earlier_calls
+        allowed = self.options.time_limit
+        if not allowed or self._must_be_whole or self.history or seconds < _PACED_AFTER * allowed:
+            return self.budget
+        return int(calls * allowed / seconds / self.space.pairs) if calls else self.budget
+
     def _kept_for_sampling(self) -> int:
         """Enough to try every pair if tracing fails, also those that are not yet discovered."""
         if self._must_be_whole:
             return 0
-        if self.options.goal.discovering and self.options.budget:
+        if self.options.goal.discovering and self.options.budget and not self.history:
             return self.budget // 2
         return self.space.pairs
 
@@ -154,7 +183,7 @@ class TracedRun(Run):
     def _founded(self) -> bool:
         """Once only tiny boxes are unknown, the range of the others stands in for a promise."""
         traced = self.traced
-        if traced.is_certain and traced.finished:
+        if traced.is_certain and traced.finished and traced.reach.is_nearly_complete():
             return self.sound
         return super()._founded and bool(self.options.guarantee) and not self._must_be_whole
 

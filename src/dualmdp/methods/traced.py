@@ -58,19 +58,19 @@ class Traced:
             not (self.outcomes.unexplored.any() or self.needs_samples) and self.reach.is_complete()
         )
 
-    def first_explorations(self, limit: int, allowance: int, shallow: bool) -> Explorations | None:
-        """Of the pairs that have had none. Beside sampled pairs, none stays `shallow`."""
+    def first_explorations(self, limit: int, allowance: int, depth: float) -> Explorations | None:
+        """Of the pairs that have had none. Beside sampled pairs, none stays at a `depth`."""
         explorer, wanted = self._explorer, self.reach.to_trace()
-        if wanted.any() and (probes := explorer.probe(wanted, limit, allowance, shallow)):
+        if wanted.any() and (probes := explorer.probe(wanted, limit, allowance, depth)):
             return probes
-        if shallow and not self.needs_samples:
+        if depth and not self.needs_samples:
             return None
         return explorer.deepen(limit - self.outcomes.pairs["calls"], limit, allowance)
 
     def further_explorations(
         self, limit: int, allowance: int, bound: Bound | None, kept: float
     ) -> Explorations | None:
-        """Double the calls of the pairs that still have boxes, or open those that `bound` needs.
+        """Open more of the pairs that still have boxes: evenly, or where `bound` needs it.
 
         It is to be brought to `kept` times its size.
         """
@@ -83,7 +83,7 @@ class Traced:
             )
         calls = np.maximum(calls, limit)
         if bound is None:
-            return explorer.deepen(calls, limit, allowance)
+            return explorer.deepen(calls, limit, allowance, explorer.even_depths())
         depths = explorer.depths(bound.estimate.model.pooled(bound.shares()), kept)
         return explorer.deepen(calls, limit, allowance, depths)
 
