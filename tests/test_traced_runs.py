@@ -128,7 +128,7 @@ def test_one_certificate_covers_traced_and_sampled_pairs(goal, guarantee):
     assert result.certificate.kind == guarantee and result.calls == 20_000
     assert result.certificate.regret < 0.1 * result.start_value
     assert max(result.spent[wear, 0] for wear in range(4)) < 100
-    assert "Traced 4 pairs" in str(result) and "rng.random() + rng.normal" in str(result)
+    assert "Traced 4 of the 8 pairs" in str(result) and "rng.random() + rng.normal" in str(result)
 
 
 def test_a_tolerance_without_a_range_is_refused_once_a_pair_must_be_sampled():
@@ -303,7 +303,8 @@ def test_ctrl_c_within_a_pair_does_not_send_it_to_sampling(stop_at, tmp_path):
     options = {"discount": 0.9, "seed": 0, "checkpoint": tmp_path / "run", "same_step": True}
     step.stop_at = stop_at
     assert dm.learn(simulator, **options).status == "interrupted"
-    same(dm.learn(simulator, **options), dm.learn(simulator, discount=0.9, seed=0))
+    resumed, alone = dm.learn(simulator, **options), dm.learn(simulator, discount=0.9, seed=0)
+    assert (resumed.certificate, resumed.notes) == (alone.certificate, alone.notes)
 
 
 def test_a_rare_failure_with_many_boxes_is_sampled():

@@ -83,7 +83,7 @@ class Session:
                 raise InputError(" ".join([_NO_MODEL, *_obstacles(source)])) from None
         if not finished:
             raise KeyboardInterrupt
-        return run.traced, self._notes
+        return run.traced, (*self._notes, *self._obstacles)
 
     def at_objectives(
         self, objectives: Sequence[Objective], whole: Conclusion
@@ -97,9 +97,8 @@ class Session:
             run = _run(options, space, self._noise, None)
             run.restore(stored)
             found = run.conclude(interrupted=whole.status == Status.INTERRUPTED)
-            notes = (*self._simulator.notes_for(objective), *self._notes)
-            notes += found.notes if found.certificate else (shared,)
-            yield replace(found, calls=whole.calls, history=(), notes=notes)
+            notes = found.notes if found.certificate else (shared,)
+            yield self._noted(replace(found, calls=whole.calls, history=(), notes=notes))
 
     def solved_like(self, earlier: "Session") -> Conclusion | None:
         """The conclusion from the outcomes of an `earlier` run, if they suit any limit or discount.
@@ -110,14 +109,14 @@ class Session:
         same = earlier._simulator is self._simulator
         if not (same and isinstance(done, TracedRun) and done.traced.outcomes.are_whole):
             return None
-        objective = options.goal.objective
-        if options.goal.duration is not None and objective != done.options.goal.objective:
+        if (
+            options.goal.duration is not None
+            and options.goal.objective != done.options.goal.objective
+        ):
             return None  # Its outcomes are weighted by its own discount.
         run = _run(options, done.space, earlier._noise, None)
         run.restore(done.snapshot())
-        found = run.conclude()
-        notes = (*self._simulator.notes_for(objective), *found.notes, *earlier._notes)
-        return replace(found, notes=notes)
+        return earlier._noted(run.conclude())
 
     def _sample(self, checkpoint: Checkpoint, as_result: Callable[[Conclusion], Any]) -> Conclusion:
         options = checkpoint.seeded(self.options)
@@ -135,8 +134,12 @@ class Session:
                     with suppress(DualMDPError):  # The error may be that there is no result.
                         error.result = as_result(run.conclude(interrupted=True))
                 raise
-        notes = (*self._simulator.notes_for(options.goal.objective), *found.notes, *self._notes)
-        return replace(found, repeats=self._repeats, notes=notes)
+        return replace(self._noted(found), repeats=self._repeats)
+
+    def _noted(self, found: Conclusion) -> Conclusion:
+        """What went wrong with the calls comes first, as it may be the cause of the other notes."""
+        own = self._simulator.notes_for(found.goal.objective)
+        return replace(found, notes=(*own, *self._notes, *found.notes, *self._obstacles))
 
     def _set_up(self, options: Options, policy: Any) -> tuple[Source, Run]:
         simulator, goal = self._simulator, options.goal
@@ -163,7 +166,7 @@ class Session:
             with interrupts.allowed():
                 checkpoint.attach(run, source, roots, "evaluate" if self._given else "learn")
             finished = drive(run, source, dispatcher, interrupts.allowed, checkpoint, update)
-        self._notes = (*dispatcher.notes, *source.notes, *_obstacles(source))
+        self._notes, self._obstacles = (*dispatcher.notes, *source.notes), _obstacles(source)
         self._repeats = dispatcher.repeats + checkpoint.repeats
         return finished
 

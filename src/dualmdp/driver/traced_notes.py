@@ -16,11 +16,12 @@ def on_tracing(traced: Traced, found: Conclusion) -> Iterator[str]:
     if not pairs:
         return
     boxes, most = len(outcomes.boxes().probability), outcomes.unexplored.max()
-    which = f"{pairs:,} pairs" if sampled else "the step"
+    whole = not (sampled or found.solution.untried)
+    which = "the step" if whole else f"{pairs:,} of the {found.space.pairs:,} pairs"
     known = f"Traced {which}: {boxes:,} outcomes are known, with their exact probabilities"
     if most:
         known += f", and at most {most:.2g} of any pair's probability is unexplored"
-    yield f"{known}. The other {sampled:,} pairs were sampled." if sampled else f"{known}."
+    yield f"{known}. The others were sampled." if sampled else f"{known}."
     if found.solution.unlikely:
         yield (
             "New states went on appearing down a far tail, and exploring stopped there. "

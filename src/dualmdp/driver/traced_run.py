@@ -62,6 +62,10 @@ class TracedRun(Run):
         self.traced.certify_as_fits()
         return super().look()
 
+    @property
+    def certified(self) -> bool:
+        return super().certified and not self.traced.reach.to_trace().any()
+
     def conclude(self, interrupted: bool = False, waiting: bool = False) -> Conclusion:
         traced, options = self.traced, self.options
         found, notes = None, [*broken_promise(self._broken)]
