@@ -11,3 +11,9 @@ def cases():
     if not folder:
         pytest.skip("DUALMDP_CASES is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture(params=["traced", "structured"])
+def noise(request):
+    """Runs a test twice: as by default, and with every pair sampled."""
+    return request.param

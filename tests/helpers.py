@@ -42,6 +42,11 @@ def shop(**options):
     return dm.Simulator(step, **(defaults | options))
 
 
+def sample(problem, **options):
+    """`learn` without tracing, for the tests that are about sampling."""
+    return dm.learn(problem, **{"noise": "structured"} | options)
+
+
 def same_result(first, second):
     return (
         first.policy == second.policy

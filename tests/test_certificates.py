@@ -9,7 +9,7 @@ from benchmarks.random_traps import FAMILIES, wrong_runs
 from benchmarks.traps import TRAPS, verdict
 from dualmdp.certificates.propagation import Guard
 from dualmdp.core.objective import Objective
-from tests.helpers import random_arrays, shop, true_regret
+from tests.helpers import random_arrays, sample, shop, true_regret
 
 GUARANTEES = ["asymptotic", "rigorous"]
 
@@ -23,7 +23,8 @@ def test_certificates_hold_on_the_traps(name, stopping, guarantee, seeds):
     if stopping == "tolerance":
         stop = {"tolerance": trap.tolerance, "budget": max(30_000, 2 * trap.budget)}
     wrong = [
-        any(verdict(trap, seed=seed, guarantee=guarantee, **stop)[:2]) for seed in range(seeds)
+        any(verdict(trap, seed=seed, noise="structured", guarantee=guarantee, **stop)[:2])
+        for seed in range(seeds)
     ]
     assert sum(wrong) <= 0.05 * seeds
 
@@ -72,7 +73,8 @@ def test_the_traps_catch_a_certificate_without_its_guard(monkeypatch):
 
     monkeypatch.setattr("dualmdp.certificates.asymptotic.guard_of", no_guard)
     trap = TRAPS["rare disaster"]()
-    assert sum(verdict(trap, seed=seed, tolerance=trap.tolerance)[0] for seed in range(10)) >= 5
+    options = {"tolerance": trap.tolerance, "noise": "structured"}
+    assert sum(verdict(trap, seed=seed, **options)[0] for seed in range(10)) >= 5
 
 
 @pytest.mark.parametrize("guarantee", GUARANTEES)
@@ -99,7 +101,7 @@ def test_certificates_hold_on_random_models(seed, guarantee):
 @pytest.mark.parametrize("guarantee", GUARANTEES)
 def test_a_tolerance_stops_at_the_first_look_that_meets_it(guarantee):
     problem = dm.problems.taxi(6)
-    result = dm.learn(problem.simulator, discount=0.9, tolerance=0.5, guarantee=guarantee, seed=0)
+    result = sample(problem.simulator, discount=0.9, tolerance=0.5, guarantee=guarantee, seed=0)
     assert (result.status, result.certificate.kind) == ("certified", guarantee)
     assert [past.regret <= 0.5 for past in result.history][-2:] == [False, True]
     assert true_regret(result.policy, problem) <= result.certificate.regret + 1e-6
@@ -120,7 +122,7 @@ def test_tolerance_zero_names_the_states_with_ties(guarantee):
         return state, rng.random() + action * (state == "clear")
 
     simulator = dm.Simulator(step, states=["clear", "tied"], actions=2, reward_range=(0, 2))
-    result = dm.learn(
+    result = sample(
         simulator, discount=0.5, tolerance=0, budget=50_000, guarantee=guarantee, seed=0
     )
     assert (result.status, result.open_states) == ("budget_exhausted", ("tied",))
@@ -129,14 +131,14 @@ def test_tolerance_zero_names_the_states_with_ties(guarantee):
 
 def test_tolerance_zero_is_refused_under_discovery():
     with pytest.raises(dm.InputError, match="list the states"):
-        dm.learn(shop(states=None, start=0), discount=0.9, tolerance=0)
+        sample(shop(states=None, start=0), discount=0.9, tolerance=0)
 
 
 def test_a_reward_out_of_range_widens_it_or_is_an_error():
-    result = dm.learn(shop(reward_range=(-6, 10)), discount=0.9, budget=5000, seed=0)
+    result = sample(shop(reward_range=(-6, 10)), discount=0.9, budget=5000, seed=0)
     assert result.reward_range[1] > 15 and "widened" in str(result)
     with pytest.raises(dm.InputError, match=r"state \d, action \d.*outside reward_range") as caught:
-        dm.learn(shop(reward_range=(-6, 10)), discount=0.9, guarantee="rigorous", seed=0)
+        sample(shop(reward_range=(-6, 10)), discount=0.9, guarantee="rigorous", seed=0)
     assert caught.value.result.certificate is None
 
 
@@ -147,7 +149,7 @@ def test_scaling_rewards_scales_the_certificate(guarantee):
             return rng.integers(3), unit * rng.beta(1 + action, 1 + state)
 
         simulator = dm.Simulator(step, states=3, actions=2, reward_range=(0, unit))
-        return dm.learn(simulator, discount=0.9, budget=3000, guarantee=guarantee, seed=0)
+        return sample(simulator, discount=0.9, budget=3000, guarantee=guarantee, seed=0)
 
     for unit in (2.0**-60, 2.0**60):
         assert learn(unit).certificate.regret / unit == pytest.approx(learn(1).certificate.regret)
@@ -156,7 +158,7 @@ def test_scaling_rewards_scales_the_certificate(guarantee):
 @pytest.mark.parametrize("discount", [0, 0.999999])
 @pytest.mark.parametrize("guarantee", GUARANTEES)
 @pytest.mark.parametrize("reward", [0.0, 3.0])
-def test_a_range_of_one_point(reward, guarantee, discount):
+def test_a_range_of_one_point(reward, guarantee, discount, noise):
     simulator = dm.Simulator(
         lambda s, a, rng: (a, reward),
         states=2,
@@ -164,7 +166,9 @@ def test_a_range_of_one_point(reward, guarantee, discount):
         reward_range=(reward, reward),
         can_end=False,
     )
-    result = dm.learn(simulator, discount=discount, tolerance=1e-3, guarantee=guarantee, seed=0)
+    result = dm.learn(
+        simulator, discount=discount, tolerance=1e-3, guarantee=guarantee, seed=0, noise=noise
+    )
     assert result.status == "certified"
     assert result.certificate.value_interval == pytest.approx([reward / (1 - discount)] * 2)
 
@@ -221,13 +225,13 @@ def test_the_rigorous_sets_hold_at_all_times_as_often_as_promised():
 @pytest.mark.parametrize("options", [{}, {"states": None, "start": 0}])
 @pytest.mark.parametrize("budget", [100, 1000, 10_000])
 def test_a_bound_is_never_above_what_the_range_and_the_interval_imply(budget, options, guarantee):
-    result = dm.learn(shop(**options), discount=0.99, budget=budget, guarantee=guarantee, seed=0)
+    result = sample(shop(**options), discount=0.99, budget=budget, guarantee=guarantee, seed=0)
     implied = 20 / 0.01 - result.certificate.value_interval[0]
     assert result.certificate.regret <= implied + 1e-9
     assert ("says nothing" in str(result)) == (result.certificate.regret >= 0.9 * implied)
 
 
 def test_a_bound_that_says_nothing_comes_with_what_would_tighten_it():
-    vague = dm.learn(shop(states=None, start=0), discount=0.99, budget=200, seed=0)
+    vague = sample(shop(states=None, start=0), discount=0.99, budget=200, seed=0)
     assert re.search("says nothing.*more calls.*reward_range.*listing the states", str(vague))
-    assert not dm.learn(shop(), discount=0.9, seed=0).notes
+    assert not sample(shop(), discount=0.9, seed=0).notes

@@ -1,5 +1,6 @@
 import collections
 import contextlib
+import itertools
 import os
 import resource
 import subprocess
@@ -10,10 +11,11 @@ import numpy as np
 import pytest
 
 import dualmdp as dm
-from tests.helpers import same_result, shop
+from tests.helpers import same_result, sample, shop
 from tests.test_indexed import SPACES, batched
 
 OPTIONS = {"discount": 0.9, "budget": 5000, "seed": 0}
+SAMPLED = OPTIONS | {"noise": "structured"}
 
 
 def breaking(every, failure=KeyboardInterrupt, **spaces):
@@ -45,7 +47,7 @@ def breaking(every, failure=KeyboardInterrupt, **spaces):
     ids=str,
 )
 def test_a_run_broken_many_times_ends_as_an_unbroken_one(spaces, mode, tmp_path):
-    options, rng = OPTIONS | mode, np.random.default_rng(0)
+    options, rng = SAMPLED | mode, np.random.default_rng(0)
     whole, result, runs = dm.learn(shop(**spaces), **options), None, 0
     resumed = {"checkpoint": tmp_path / "c", "same_step": True}
     while result is None or result.status == "interrupted":
@@ -62,15 +64,26 @@ def test_a_run_broken_many_times_ends_as_an_unbroken_one(spaces, mode, tmp_path)
     assert again.step.calls <= 32
 
 
+@pytest.mark.parametrize(
+    "spaces, mode", [({}, {}), ({}, {"tolerance": 1}), ({"states": None, "start": 0}, {})], ids=str
+)
+def test_a_traced_run_broken_many_times_ends_as_an_unbroken_one(spaces, mode, tmp_path):
+    whole = dm.learn(shop(**spaces), **OPTIONS, **mode)
+    options = OPTIONS | mode | {"checkpoint": tmp_path / "c", "same_step": True}
+    runs = [dm.learn(breaking(60, **spaces), **options) for _ in range(20)]
+    assert runs[0].status == "interrupted" and runs[-1].status == whole.status
+    assert runs[-1].policy == whole.policy and runs[-1].certificate == whole.certificate
+
+
 SCRIPT = """import sys, time, dualmdp as dm
 def step(stock, order, rng):
     time.sleep(float(sys.argv[1]))
     sold = min(stock + order, rng.poisson(2))
     return stock + order - sold, 4.0 * sold - order - 0.2 * stock
 sim = dm.Simulator(step, states=range(6), actions=lambda s: range(6 - s), reward_range=(-6, 20))
-dm.learn(sim, discount=0.9, budget=300, seed=0)
+dm.learn(sim, discount=0.9, budget=300, seed=0, noise="structured")
 print(flush=True)
-dm.learn(sim, discount=0.9, tolerance=1.5, seed=0, checkpoint="c").save("r")
+dm.learn(sim, discount=0.9, tolerance=1.5, seed=0, noise="structured", checkpoint="c").save("r")
 """
 
 
@@ -85,9 +98,7 @@ def test_a_process_killed_at_random_moments(tmp_path):
         kills += 1
     assert (tmp_path / "c").exists() and not (tmp_path / "r").exists()
     subprocess.run([sys.executable, "-c", SCRIPT, "0"], cwd=tmp_path, check=True)
-    assert same_result(
-        dm.load(tmp_path / "r"), dm.learn(shop(), discount=0.9, tolerance=1.5, seed=0)
-    )
+    assert same_result(dm.load(tmp_path / "r"), sample(shop(), discount=0.9, tolerance=1.5, seed=0))
 
 
 def test_a_long_round_is_saved_on_the_way(tmp_path, monkeypatch):
@@ -99,7 +110,7 @@ def test_a_long_round_is_saved_on_the_way(tmp_path, monkeypatch):
     monkeypatch.setattr(
         "dualmdp.io.archive.write", lambda p, k, state, version: sizes.append(state["run"]["told"])
     )
-    dm.learn(shop(), discount=0.9, budget=200, checkpoint=tmp_path / "c")
+    sample(shop(), discount=0.9, budget=200, checkpoint=tmp_path / "c")
     assert np.diff(sizes).max() <= 5 and sizes[-1] == 200
 
 
@@ -112,9 +123,9 @@ def test_more_budget_or_a_tighter_tolerance_carries_on(tmp_path):
 
     simulator = dm.Simulator(step, states=1, actions=2, reward_range=(0, 1))
     options = {"discount": 0.5, "checkpoint": tmp_path / "c"}
-    first = dm.learn(simulator, budget=300, seed=5, **options)
-    second = dm.learn(simulator, budget=1000, **options)
-    third = dm.learn(simulator, tolerance=0.001, **options)
+    first = sample(simulator, budget=300, seed=5, **options)
+    second = sample(simulator, budget=1000, **options)
+    third = sample(simulator, tolerance=0.001, **options)
     assert (second.calls, second.seed, third.status) == (1000, first.seed, "certified")
     assert third.history[: len(second.history)] == second.history
     assert len(set(draws)) == third.calls == len(draws) - second.repeats - third.repeats
@@ -130,11 +141,14 @@ def test_a_batched_step_resumes(tmp_path):
         dm.learn(dm.Simulator.batched(lambda s, a, rng: (s, 1.0 * a), **SPACES), **options)
 
 
-def test_a_step_with_its_own_randomness_resumes(tmp_path):
+def test_a_step_with_its_own_randomness_resumes(tmp_path, noise):
     own = np.random.default_rng(0)
     simulator = dm.Simulator(lambda s, a, rng: (0, own.random()), states=1, actions=2)
-    dm.learn(simulator, discount=0.5, budget=100, checkpoint=tmp_path / "c")
-    assert dm.learn(simulator, discount=0.5, budget=200, checkpoint=tmp_path / "c").calls == 200
+    dm.learn(simulator, discount=0.5, budget=100, checkpoint=tmp_path / "c", noise=noise)
+    assert (
+        dm.learn(simulator, discount=0.5, budget=200, checkpoint=tmp_path / "c", noise=noise).calls
+        == 200
+    )
 
 
 def edited(stock, order, rng):
@@ -162,17 +176,21 @@ def edited(stock, order, rng):
         ),
     ],
 )
-def test_another_runs_checkpoint_is_refused_and_kept(simulator, options, message, tmp_path):
-    dm.learn(shop(), checkpoint=tmp_path / "c", **OPTIONS)
+def test_another_runs_checkpoint_is_refused_and_kept(simulator, options, message, tmp_path, noise):
+    dm.learn(shop(), checkpoint=tmp_path / "c", noise=noise, **OPTIONS)
     before = (tmp_path / "c").read_bytes()
     with pytest.raises(dm.InputError, match=message) as caught:
-        dm.learn(simulator, checkpoint=tmp_path / "c", **(OPTIONS | options | {"budget": 9000}))
+        dm.learn(
+            simulator,
+            checkpoint=tmp_path / "c",
+            **(OPTIONS | {"noise": noise} | options | {"budget": 9000}),
+        )
     assert (tmp_path / "c").read_bytes() == before and caught.value.result is None
 
 
-def test_damage_is_refused_or_makes_no_difference(tmp_path):
+def test_damage_is_refused_or_makes_no_difference(tmp_path, noise):
     path, rng = tmp_path / "c", np.random.default_rng(0)
-    whole = dm.learn(shop(), checkpoint=path, **OPTIONS)
+    whole = dm.learn(shop(), checkpoint=path, noise=noise, **OPTIONS)
     good, refused = path.read_bytes(), 0
     for trial in range(150):
         damaged = bytearray(good[: rng.integers(len(good)) * bool(trial)] if trial < 30 else good)
@@ -180,7 +198,7 @@ def test_damage_is_refused_or_makes_no_difference(tmp_path):
             damaged[rng.integers(len(good))] ^= 1 << rng.integers(8)
         path.write_bytes(damaged)
         try:
-            assert same_result(dm.learn(shop(), checkpoint=path, **OPTIONS), whole)
+            assert same_result(dm.learn(shop(), checkpoint=path, noise=noise, **OPTIONS), whole)
         except dm.InputError as error:
             refused += 1
             assert str(path) in str(error) and path.read_bytes() == damaged
@@ -189,12 +207,12 @@ def test_damage_is_refused_or_makes_no_difference(tmp_path):
 
 def test_a_full_disk_leaves_the_last_file_whole(tmp_path):
     path = tmp_path / "c"
-    dm.learn(shop(), checkpoint=path, **OPTIONS)
+    sample(shop(), checkpoint=path, **OPTIONS)
     good, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (len(good) // 2, limits[1]))
     try:
         with pytest.raises(dm.InputError, match="could not be written") as caught:
-            dm.learn(shop(), checkpoint=path, **(OPTIONS | {"budget": 9000}))
+            sample(shop(), checkpoint=path, **(OPTIONS | {"budget": 9000}))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == good and list(tmp_path.iterdir()) == [path]
@@ -202,7 +220,7 @@ def test_a_full_disk_leaves_the_last_file_whole(tmp_path):
 
 
 @pytest.mark.parametrize("refusals", [2, 20])
-def test_a_file_that_is_locked_for_a_while_ends_no_run(refusals, tmp_path, monkeypatch):
+def test_a_file_that_is_locked_for_a_while_ends_no_run(refusals, tmp_path, monkeypatch, noise):
     replace, tries = os.replace, []
 
     def locked(draft, target):
@@ -211,12 +229,12 @@ def test_a_file_that_is_locked_for_a_while_ends_no_run(refusals, tmp_path, monke
             raise PermissionError(13, "Access is denied")
         replace(draft, target)
 
-    whole = dm.learn(shop(), **OPTIONS)
+    whole = dm.learn(shop(), noise=noise, **OPTIONS)
     monkeypatch.setattr("os.replace", locked)
     monkeypatch.setattr("dualmdp.io.archive._PAUSES", (0,) * 6)
-    assert same_result(dm.learn(shop(), checkpoint=tmp_path / "c", **OPTIONS), whole)
+    assert same_result(dm.learn(shop(), checkpoint=tmp_path / "c", noise=noise, **OPTIONS), whole)
     again = shop()
-    assert same_result(dm.learn(again, checkpoint=tmp_path / "c", **OPTIONS), whole)
+    assert same_result(dm.learn(again, checkpoint=tmp_path / "c", noise=noise, **OPTIONS), whole)
     assert sum(tries) > refusals and again.step.calls <= 32
 
 
@@ -230,10 +248,10 @@ def test_what_cannot_be_stored_is_refused_before_any_call(tmp_path):
     assert odd.step.calls == simulator.step.calls == 0 and not list(tmp_path.iterdir())
 
 
-def test_a_policy_is_not_evaluated_on_the_samples_that_chose_it(tmp_path):
-    policy = dm.learn(shop(), checkpoint=tmp_path / "c", **OPTIONS).policy
+def test_a_policy_is_not_evaluated_on_the_samples_that_chose_it(tmp_path, noise):
+    policy = dm.learn(shop(), checkpoint=tmp_path / "c", noise=noise, **OPTIONS).policy
     with pytest.raises(dm.InputError, match="was 'learn', and is now 'evaluate'"):
-        dm.evaluate(policy, shop(), checkpoint=tmp_path / "c", **OPTIONS)
+        dm.evaluate(policy, shop(), checkpoint=tmp_path / "c", noise=noise, **OPTIONS)
 
 
 def test_discovered_named_tuples_reach_the_step_as_such(tmp_path):
@@ -243,6 +261,19 @@ def test_discovered_named_tuples_reach_the_step_as_such(tmp_path):
     )
     for budget in (100, 200):
         assert (
-            dm.learn(simulator, discount=0.5, budget=budget, checkpoint=tmp_path / "c").calls
+            sample(simulator, discount=0.5, budget=budget, checkpoint=tmp_path / "c").calls
             == budget
         )
+
+
+def test_a_traced_run_resumes_with_discovered_named_tuples(tmp_path):
+    Place, calls = collections.namedtuple("Place", "x"), itertools.count()
+
+    def step(place, action, rng):
+        if next(calls) == 4:
+            raise KeyboardInterrupt
+        return Place((place.x + 1) % 9), place.x
+
+    simulator = dm.Simulator(step, start=Place(0), actions=1)
+    first, second = (dm.learn(simulator, discount=0.5, checkpoint=tmp_path / "c") for _ in "12")
+    assert (first.status, second.status, len(second.policy)) == ("interrupted", "completed", 9)

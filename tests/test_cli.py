@@ -45,13 +45,15 @@ def run(tmp_path, monkeypatch, capsys):
         sys.modules.pop(name, None)
 
 
-def test_a_ready_problem_is_compared_with_its_exact_optimum(run):
-    code, out, _ = run("learn taxi --set sites=5 --tolerance 0 --seed 0")
+def test_a_ready_problem_is_compared_with_its_exact_optimum(run, noise):
+    code, out, _ = run(f"learn taxi --set sites=5 --tolerance 0 --seed 0 --noise {noise}")
     assert code == 0 and "clockwise" in out and "optimal in 5 of 5 states" in out
 
 
 def test_json_is_all_that_standard_output_holds(run):
-    code, out, err = run("learn mine.py:sim --discount 0.5 --budget 1e3 --json --start (1,'b')")
+    line = "learn mine.py:sim --discount 0.5 --budget 1e3 --json --start (1,'b')"
+    assert json.loads(run(line)[1])["certificate"]["kind"] == "exact"
+    code, out, err = run(f"{line} --noise structured")
     document = json.loads(out)
     assert (code, document["status"], document["calls"]) == (0, "completed", 1000)
     first = document["states"][0]
@@ -61,7 +63,8 @@ def test_json_is_all_that_standard_output_holds(run):
 
 
 def test_a_missed_tolerance_still_writes_the_result(run, tmp_path):
-    code, _, _ = run("learn mine.py:sim --discount 0.5 --budget 16 --tolerance 0.01 --out p.csv")
+    line = "learn mine.py:sim --discount 0.5 --budget 16 --tolerance 0.01 --noise structured"
+    code, _, _ = run(f"{line} --out p.csv")
     with open(tmp_path / "p.csv", encoding="utf-8-sig") as file:
         first = next(csv.DictReader(file))
     assert code == 3 and (first["state"], first["action"]) == ("(0, 'é')", "'=A1")
@@ -71,11 +74,12 @@ def test_a_missed_tolerance_still_writes_the_result(run, tmp_path):
     )
 
 
-def test_solve_evaluate_and_check(run):
+def test_solve_evaluate_and_check(run, noise):
     assert (
         json.loads(run("solve mine.py:model --discount 0.5 --json")[1])["states"][0]["value"] == 4
     )
-    out = run("evaluate mine.py:sim --policy mine.py:rule --discount 0.5 --budget 2e4 --json")[1]
+    line = "evaluate mine.py:sim --policy mine.py:rule --discount 0.5 --budget 2e4 --json"
+    out = run(f"{line} --noise {noise}")[1]
     assert 2 <= json.loads(out)["certificate"]["regret"] < 2.2
     assert run("check queue")[0] == 0
     code, out, _ = run("check mine.py:fragile --set after=3")
@@ -94,7 +98,7 @@ def test_a_file_is_run_once_for_the_problem_and_the_policy(run, tmp_path):
 
 def test_a_failing_step_keeps_its_samples_and_the_earlier_file(run, tmp_path):
     (tmp_path / "p.json").write_text("earlier")
-    code, _, err = run("learn mine.py:fragile --discount 0.5 --out p.json")
+    code, _, err = run("learn mine.py:fragile --discount 0.5 --noise structured --out p.json")
     assert code == 2 and "state 'x', action 'y' (mine.py, line 13)" in err
     assert (tmp_path / "p.json").read_text() == "earlier"
     assert json.loads((tmp_path / "p.partial.json").read_text())["calls"] == 501
@@ -238,14 +242,14 @@ def test_a_constraint_on_a_log(run, tmp_path):
 
 
 def test_rtol(run):
-    line = "learn inventory --set capacity=8 --seed 0 --json --rtol"
+    line = "learn inventory --set capacity=8 --seed 0 --noise structured --json --rtol"
     loose, tight = (json.loads(run(f"{line} {rtol}")[1]) for rtol in (0.5, 0.003))
     assert loose["status"] == tight["status"] == "certified" and loose["calls"] < tight["calls"]
     assert tight["certificate"]["regret"] <= 0.003 * tight["start_value"]
     assert (
         run("solve forest --rtol 0.01")[0] == 0 and "rtol is -1" in run("solve forest --rtol -1")[2]
     )
-    sampled = "mine.py:sim --discount 0.5 --budget 200 --rtol 0.01"
+    sampled = "mine.py:sim --discount 0.5 --budget 200 --noise structured --rtol 0.01"
     assert run(f"evaluate {sampled} --policy mine.py:rule")[0] == 3
 
 
@@ -254,7 +258,7 @@ def test_a_sweep_that_misses_its_tolerance_exits_with_3(run, tmp_path):
         "import dualmdp as dm\n"
         "build = lambda price: dm.problems.inventory(8, price=price).simulator"
     )
-    line = "sweep mine.py:build --vary price=4,5 --discount 0.5 --budget 4000 --rtol"
+    line = "sweep mine.py:build --vary price=4,5 --discount 0.5 --budget 4000 --noise structured --rtol"
     assert [run(f"{line} {rtol}")[0] for rtol in (0.9, 1e-6)] == [0, 3]
 
 

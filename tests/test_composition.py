@@ -10,6 +10,7 @@ import pytest
 
 import dualmdp as dm
 from dualmdp.driver.options import DECLARED
+from tests.helpers import sample
 
 DISCOUNT, LIMIT = 0.6, 1.2
 SPACES = {"states": 3, "actions": 2, "start": 0}
@@ -92,6 +93,7 @@ def run(source, chooser, guarantee, **stop):
         result = answered_late(learner)
         return learner.result(rule) if chooser == "given" else result
     problem = log() if source == "log" else simulator(source)
+    options |= {} if source == "log" else {"noise": "structured"}
     with ThreadPoolExecutor(2) as pool:
         options |= {"executor": pool} if source == "on workers" else {}
         return (
@@ -184,7 +186,7 @@ def test_rtol_is_of_the_size_of_a_cost_and_cannot_be_met_at_a_value_of_zero():
             return 0, shift + rng.uniform(-1, 1)
 
         simulator = dm.Simulator(coin, states=1, actions=2, minimize=True, reward_range=(-1, 11))
-        return dm.learn(simulator, discount=0.5, rtol=0.01, budget=20_000, seed=0)
+        return sample(simulator, discount=0.5, rtol=0.01, budget=20_000, seed=0)
 
     assert learn(10).status == "certified"
     assert learn(0).status == "budget_exhausted" and "may be 0" in str(learn(0))
@@ -202,8 +204,8 @@ def test_rtol_is_a_share(rtol):
         dm.learn(simulator("plain"), discount=0.5, rtol=rtol)
 
 
-def test_side_costs_of_sweeps_streaming_checkpoints_and_stored_results(tmp_path):
-    plain, options = simulator("plain"), {"budget": 6000, "seed": 0}
+def test_side_costs_of_sweeps_streaming_checkpoints_and_stored_results(tmp_path, noise):
+    plain, options = simulator("plain"), {"budget": 6000, "seed": 0, "noise": noise}
     exact = [dm.solve(MODEL, discount=d).side_costs for d in (0.5, 0.9)]
     for problem, more in ((MODEL, {}), (plain, options)):
         for result, costs in zip(
@@ -219,7 +221,7 @@ def test_side_costs_of_sweeps_streaming_checkpoints_and_stored_results(tmp_path)
     assert first.side_costs == again.side_costs == dm.load(tmp_path / "r").side_costs != {}
 
 
-def test_what_is_no_number_is_no_side_cost():
+def test_what_is_no_number_is_no_side_cost(noise):
     def chatty(state, action, rng):
         return (
             0,
@@ -228,7 +230,9 @@ def test_what_is_no_number_is_no_side_cost():
             {"mood": "fine", "fuel": 2.0, "rare": None if rng.random() < 0.1 else 1},
         )
 
-    result = dm.learn(dm.Simulator(chatty, states=1, actions=1), discount=0.5, budget=200)
+    result = dm.learn(
+        dm.Simulator(chatty, states=1, actions=1), discount=0.5, budget=200, noise=noise
+    )
     assert result.side_costs == pytest.approx({"fuel": 4.0})
 
 

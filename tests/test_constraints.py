@@ -3,7 +3,7 @@ import pytest
 
 import dualmdp as dm
 from benchmarks.constraints import highs
-from tests.helpers import random_arrays, same_result
+from tests.helpers import random_arrays, same_result, sample
 
 
 def random_model(seed, count, **options):
@@ -178,7 +178,7 @@ def is_honest(result):
 def test_learn_keeps_to_the_true_budget(options):
     simulator = dm.Simulator(engine, **ENGINE)
     results = [
-        dm.learn(simulator, budget=20_000, seed=seed, **LIMIT, **options) for seed in range(10)
+        sample(simulator, budget=20_000, seed=seed, **LIMIT, **options) for seed in range(10)
     ]
     assert all(map(is_honest, results)) and max(result.certificate.regret for result in results) < 3
     assert results[0].constraints["fuel"].shadow_price > 0.5
@@ -194,14 +194,14 @@ def test_learn_keeps_to_the_true_budget(options):
     ],
 )
 def test_a_tolerance_with_every_kind_of_step(make):
-    result = dm.learn(make(), tolerance=0.2, seed=0, **LIMIT)
+    result = sample(make(), tolerance=0.2, seed=0, **LIMIT)
     assert result.status == "certified" and is_honest(result)
     assert result.constraints["fuel"].use_interval[1] <= 2
 
 
 def test_a_budget_that_samples_cannot_show_to_be_kept():
     for limit, budget in ((-1, 5000), (0.01, 60)):
-        result = dm.learn(
+        result = sample(
             dm.Simulator(engine, **ENGINE), discount=0.8, budget=budget, constraints={"fuel": limit}
         )
         assert (result.status, result.certificate) == ("insufficient_data", None)
@@ -219,12 +219,10 @@ def test_a_constrained_run_resumes_and_is_stored(tmp_path):
     fragile.calls = 0
     options = {"budget": 6000, "seed": 0, **LIMIT}
     with pytest.raises(dm.SimulatorError):
-        dm.learn(
-            dm.Simulator(fragile, **ENGINE, can_end=False), checkpoint=tmp_path / "c", **options
-        )
+        sample(dm.Simulator(fragile, **ENGINE, can_end=False), checkpoint=tmp_path / "c", **options)
     resume = {"checkpoint": tmp_path / "c", "same_step": True}
-    result = dm.learn(dm.Simulator(engine, **ENGINE), **resume, **options)
-    assert same_result(result, dm.learn(dm.Simulator(engine, **ENGINE), **options))
+    result = sample(dm.Simulator(engine, **ENGINE), **resume, **options)
+    assert same_result(result, sample(dm.Simulator(engine, **ENGINE), **options))
     result.save(tmp_path / "r")
     assert dm.load(tmp_path / "r").constraints == result.constraints
 
@@ -245,24 +243,24 @@ def test_a_constrained_run_resumes_and_is_stored(tmp_path):
         (lambda s, a, rng: (0, 0, False, {"fuel": np.nan}), {}, "'fuel' nan"),
     ],
 )
-def test_bad_constraints(step, options, message):
+def test_bad_constraints(step, options, message, noise):
     with pytest.raises(dm.InputError, match=message):
-        dm.learn(dm.Simulator(step, **ENGINE), **(LIMIT | options))
+        dm.learn(dm.Simulator(step, **ENGINE), noise=noise, **(LIMIT | options))
 
 
-def test_a_misspelt_side_cost_is_refused_again_on_resuming(tmp_path):
+def test_a_misspelt_side_cost_is_refused_again_on_resuming(tmp_path, noise):
     simulator = dm.Simulator(lambda s, a, rng: (0, 0, False, {"Fuel": 1}), **ENGINE)
     for _ in range(2):
         with pytest.raises(dm.InputError, match="only 'Fuel'") as caught:
-            dm.learn(simulator, checkpoint=tmp_path / "c", seed=0, **LIMIT)
+            dm.learn(simulator, checkpoint=tmp_path / "c", seed=0, noise=noise, **LIMIT)
         assert caught.value.result.certificate is None and caught.value.result.calls < 100
 
 
-def test_a_rare_side_cost_may_be_left_out_elsewhere():
+def test_a_rare_side_cost_may_be_left_out_elsewhere(noise):
     def step(state, action, rng):
         return 0, action, False, {"fuel": 1.0} if rng.random() < 0.001 * action else {}
 
-    result = dm.learn(dm.Simulator(step, **ENGINE), budget=20_000, seed=0, **LIMIT)
+    result = dm.learn(dm.Simulator(step, **ENGINE), budget=20_000, seed=0, noise=noise, **LIMIT)
     assert result.constraints["fuel"].use == pytest.approx(0.01, rel=0.3)
 
 
@@ -273,7 +271,7 @@ def test_a_binding_limit_has_its_price_and_the_margin_its_cost_however_wide_the_
 
     ranges = {"reward_range": (0, 3), "side_cost_ranges": {"fuel": (0, 30)}}
     van = dm.Simulator(step, states=1, actions=2, **ranges)
-    result = dm.learn(van, discount=0.9, constraints={"fuel": 22}, budget=budget, seed=0)
+    result = sample(van, discount=0.9, constraints={"fuel": 22}, budget=budget, seed=0)
     assert result.constraints["fuel"].shadow_price == pytest.approx(0.5, rel=0.02)
     (note,) = [note for note in result.notes if "safety margin" in note]
     cost = float(note.split("about ")[1].split()[0])

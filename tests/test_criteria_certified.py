@@ -5,7 +5,7 @@ import json
 import pytest
 
 import dualmdp as dm
-from tests.helpers import same_result
+from tests.helpers import same_result, sample
 
 AVERAGE, TOTAL = {"average": True}, {"discount": 1}
 
@@ -134,7 +134,7 @@ def timed_step(state, action, rng):
 def test_a_certificate_that_cannot_be_had_is_refused_at_once(spaces, options, words):
     simulator = dm.Simulator(timed_step, actions=2, start=0, reward_range=(-1, 0), **spaces)
     with pytest.raises(dm.InputError, match=words):
-        dm.learn(simulator, **options)
+        sample(simulator, **options)
 
 
 @pytest.mark.parametrize("objective", [AVERAGE, TOTAL, {"horizon": 3}], ids=str)
@@ -149,11 +149,11 @@ def test_an_interrupted_run_resumes_to_the_same_result(objective, tmp_path):
 
     simulator = dm.Simulator(step, states=2, actions=2, start=0, reward_range=(-2, -1))
     options = objective | {"budget": 2000, "seed": 0}
-    whole = dm.learn(simulator, **options)
+    whole = sample(simulator, **options)
     options |= {"checkpoint": tmp_path / "c", "same_step": True}
     left[0] = 1200
-    assert dm.learn(simulator, **options).status == "interrupted"
-    resumed = dm.learn(simulator, **options)
+    assert sample(simulator, **options).status == "interrupted"
+    resumed = sample(simulator, **options)
     assert same_result(resumed, whole) and resumed.history == whole.history
 
 

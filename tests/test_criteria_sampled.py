@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import dualmdp as dm
+from tests.helpers import sample
 
 SPACES = {"states": 3, "actions": 2, "start": 0}
 REWARDS, SIDES = (-3.5, -0.5), {"fuel": (0, 2), "hours": (0.5, 3)}
@@ -99,7 +100,7 @@ def run(criterion, source, chooser, guarantee):
         problem = log(criterion)
     elif source == "plain":
         problem = dm.Simulator(stepper(CRITERIA[criterion][2]), **SPACES, **timed(criterion))
-        options |= {"budget": 12_000, "seed": 0}
+        options |= {"budget": 12_000, "seed": 0, "noise": "structured"}
     else:
         problem = model(criterion).simulator()
         options |= {"budget": 60_000, "seed": 0}
@@ -143,23 +144,23 @@ def balance(money, stake, rng):
     return money + stake * (1 if rng.random() < 0.6 else -1), -0.05 * stake**2
 
 
-def test_a_horizon_explores_endless_states_only_as_far_as_it_reaches():
+def test_a_horizon_explores_endless_states_only_as_far_as_it_reaches(noise):
     def outcomes(money, stake):
         for chance, sign in (0.6, 1), (0.4, -1):
             yield chance, max(min(money + sign * stake, 20), -20), -0.05 * stake**2
 
     goal = {"horizon": 5, "final": lambda money: min(money, 3)}
     simulator = dm.Simulator(balance, actions=3, start=0, reward_range=(-0.2, 0))
-    result = dm.learn(simulator, **goal, value_range=(-20, 3), tolerance=0.1, seed=0)
+    result = dm.learn(simulator, noise=noise, **goal, value_range=(-20, 3), tolerance=0.1, seed=0)
     exact = dm.Model.from_outcomes(outcomes, states=range(-20, 21), actions=3, start=0)
     best, true = dm.solve(exact, **goal), dm.evaluate(result.policy, exact, **goal)
     assert sorted(result.states) == list(range(-10, 11)) and result.status == "certified"
     assert best.start_value - true.start_value <= result.certificate.regret <= 0.1
     assert (4, 8) in result.policy and (3, 8) not in result.policy and (3, 8) not in true.value
     assert result.value[4, 8] == pytest.approx(best.value[4, 8])
-    again = dm.evaluate(result.policy, simulator, **goal, seed=0, budget=20_000)
+    again = dm.evaluate(result.policy, simulator, **goal, seed=0, budget=20_000, noise=noise)
     assert again.start_value == pytest.approx(true.start_value, abs=0.02)
     with pytest.raises(dm.InputError, match="no action for state 8 at stage 0"):
         dm.evaluate(result.policy, exact, **goal, start=8)
     with pytest.raises(dm.InputError, match="give final as a mapping"):
-        dm.learn(simulator, **goal, rtol=0.1)
+        sample(simulator, **goal, rtol=0.1)

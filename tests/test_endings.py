@@ -9,7 +9,7 @@ import pytest
 import dualmdp as dm
 from dualmdp.core.objective import Objective
 from dualmdp.sampling.endings import may_return_done
-from tests.helpers import same_result
+from tests.helpers import same_result, sample
 
 NEVER = [
     "return s, 1.0",
@@ -110,7 +110,7 @@ def test_a_function_that_another_replaces_may_end():
 def test_a_literal_pair_is_as_good_as_the_promise():
     def learn(step, **options):
         simulator = dm.Simulator(step, states=2, actions=2, reward_range=(10, 12), **options)
-        return dm.learn(simulator, discount=0.9, budget=500, seed=0)
+        return sample(simulator, discount=0.9, budget=500, seed=0)
 
     def step(state, action, rng):
         return 0, 10 + action + rng.random()

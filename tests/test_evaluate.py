@@ -29,26 +29,25 @@ def test_on_a_model_it_is_the_linear_system():
 @pytest.mark.parametrize("rule", RULES)
 def test_on_a_simulator_the_bound_holds_and_is_close(rule, guarantee, slack):
     true = dm.evaluate(RULES[rule], PROBLEM.model, discount=0.9)
-    options = {"budget": 400_000, "guarantee": guarantee, "seed": 0}
+    options = {"budget": 400_000, "guarantee": guarantee, "seed": 0, "noise": "structured"}
     result = dm.evaluate(RULES[rule], PROBLEM.simulator, discount=0.9, **options)
     low, high = result.certificate.value_interval
     assert result.policy == true.policy and low <= true.start_value <= high < low + slack
     assert -1e-4 <= result.certificate.regret - true.certificate.regret <= slack
 
 
-def test_a_tolerance_passes_a_good_policy_and_not_a_poor_one():
-    options = {"discount": 0.9, "tolerance": 1.0, "budget": 300_000, "seed": 0}
+def test_a_tolerance_passes_a_good_policy_and_not_a_poor_one(noise):
+    options = {"discount": 0.9, "tolerance": 1.0, "budget": 300_000, "seed": 0, "noise": noise}
     assert dm.evaluate(RULES["optimal"], PROBLEM.simulator, **options).status == "certified"
     assert dm.evaluate(RULES["mapping"], PROBLEM.simulator, **options).status == "budget_exhausted"
 
 
-def test_under_discovery_and_without_a_range():
-    options = {"discount": 0.9, "seed": 0, "start": 0}
+def test_under_discovery_and_without_a_range(noise):
+    options = {"discount": 0.9, "seed": 0, "noise": noise, "start": 0}
     found = dm.evaluate(lambda s: 5 - s, shop(states=None, start=0, reward_range=None), **options)
     listed = dm.evaluate(lambda s: 5 - s, shop(), **options)
-    assert found.certificate is None and found.start_value == pytest.approx(
-        listed.start_value, 1e-3
-    )
+    assert (found.certificate is None) == (noise == "structured")
+    assert found.start_value == pytest.approx(listed.start_value, 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -69,11 +68,13 @@ def test_bad_policies(policy, message):
             dm.evaluate(policy, target, discount=0.9)
 
 
-def test_a_poor_policy_is_called_poor_and_not_short_of_calls():
+def test_a_poor_policy_is_called_poor_and_not_short_of_calls(noise):
     def step(state, action, rng):
         return state, float(rng.random() < (0.95 if action == "good" else 0.2))
 
     simulator = dm.Simulator(step, states=1, actions=["good", "bad"], reward_range=(0, 1))
-    result = dm.evaluate({0: "bad"}, simulator, discount=0.9, budget=20_000, tolerance=0.1, seed=0)
-    (note,) = result.notes
+    result = dm.evaluate(
+        {0: "bad"}, simulator, discount=0.9, budget=20_000, tolerance=0.1, seed=0, noise=noise
+    )
+    (note,) = [note for note in result.notes if not note.startswith("Traced")]
     assert "about 7.5 better" in note and result.status == "budget_exhausted"

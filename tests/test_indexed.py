@@ -9,7 +9,7 @@ from dualmdp.core.mdp import END
 from dualmdp.core.objective import Objective
 from dualmdp.core.transitions import Requests
 from dualmdp.sampling.bits import Noise
-from tests.helpers import same_result
+from tests.helpers import same_result, sample
 
 SPACES = {"states": range(5), "actions": ["rest", "climb"], "reward_range": (0, 4)}
 
@@ -32,7 +32,7 @@ def compiled():
 def test_a_compiled_step_gets_the_same_noise_as_a_plain_one(compiled, method):
     twin = dm.Simulator(lambda s, a, rng: plain(s, int(a == "climb"), rng), **SPACES)
     options = {"discount": 0.9, "budget": 20_000, "seed": 0, "method": method}
-    assert same_result(dm.learn(compiled, **options), dm.learn(twin, **options))
+    assert same_result(sample(compiled, **options), sample(twin, **options))
 
 
 def test_a_batched_step_agrees_and_repeats(compiled):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dualmdp as dm
-from tests.helpers import same_result, shop, true_regret
+from tests.helpers import same_result, sample, shop, true_regret
 
 SHOP = {
     "states": 6,
@@ -26,7 +26,7 @@ def test_one_request_at_a_time_is_learn(stop):
     learner = dm.Learner(**SHOP, **stop, can_end=False)
     while requests := learner.ask(1):
         answer(learner, requests)
-    result, expected = learner.result(), dm.learn(shop(can_end=False), discount=0.9, seed=0, **stop)
+    result, expected = learner.result(), sample(shop(can_end=False), discount=0.9, seed=0, **stop)
     assert same_result(result, expected) and result.status == expected.status
 
 

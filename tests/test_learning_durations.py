@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dualmdp as dm
-from tests.helpers import same_result
+from tests.helpers import same_result, sample
 from tests.test_durations import LARGE_AT_HALF, jobs
 
 PROMISES = {"reward_range": (3, 8), "side_cost_ranges": {"hours": (0.5, 5.5)}, "duration": "hours"}
@@ -41,14 +41,14 @@ def simulator(request):
 
 @pytest.mark.parametrize(("objective", "truth"), TRUTHS)
 def test_every_simulator_learns_the_closed_form(simulator, objective, truth):
-    result = dm.learn(simulator, **objective, budget=20_000, confidence=0.9999, seed=0)
+    result = sample(simulator, **objective, budget=20_000, confidence=0.9999, seed=0)
     low, high = result.certificate.value_interval
     assert low - 1e-9 <= truth <= high + 1e-9 and high - low < 0.2 * truth
 
 
 def test_workers_give_the_same_result():
     simulator, options = dm.Simulator(step, **SHAPE), {"discount": 0.5, "budget": 2000, "seed": 0}
-    assert same_result(dm.learn(simulator, **options), dm.learn(simulator, **options, workers=2))
+    assert same_result(sample(simulator, **options), sample(simulator, **options, workers=2))
 
 
 def test_a_duration_can_have_a_limit():
@@ -71,13 +71,13 @@ def test_a_duration_can_have_a_limit():
         ((False, {"hours": 9}), r"the duration 'hours' 9, outside its range \(0.5, 5.5\)"),
     ],
 )
-def test_a_bad_duration_is_named(side, message):
+def test_a_bad_duration_is_named(side, message, noise):
     def faulty(state, large, rng):
         return (0, 8.0, *side) if large else step(state, large, rng)
 
     simulator, message = dm.Simulator(faulty, **SHAPE), f"state 0, action 1.*{message}"
     with pytest.raises(dm.InputError, match=message):
-        dm.learn(simulator, discount=0.5, budget=100)
+        dm.learn(simulator, discount=0.5, budget=100, noise=noise)
     with pytest.warns(UserWarning, match=message):
         assert not dm.check(simulator)
     with pytest.raises(dm.InputError, match=message):
@@ -167,6 +167,8 @@ def test_a_run_that_ends_has_no_average():
     for problem in (dm.Simulator(ending, **SHAPE), model.simulator(), log):
         with pytest.raises(dm.InputError, match="a run that can end has no long-run average"):
             dm.learn(problem, average=True)
+    with pytest.raises(dm.InputError, match="a run that can end has no long-run average"):
+        sample(dm.Simulator(ending, **SHAPE), average=True)
     learner = dm.Learner(average=True, **SHAPE)
     with pytest.raises(dm.InputError, match="a run that can end has no long-run average"):
         learner.observe(0, 0, 0, 3.0, True, {"hours": 1.0})

@@ -210,7 +210,7 @@ def test_actions_share_noise_and_states_do_not(noise, shared):
     assert not set(seen[0, 0]) & set(seen[1, 0])
 
 
-def test_a_step_that_ignores_rng_gets_a_right_answer():
+def test_a_step_that_ignores_rng_gets_a_right_answer(noise):
     own = np.random.default_rng(0)
     simulator = dm.Simulator(
         lambda s, a, rng: (0, own.random() < 0.4 + 0.1 * a),
@@ -218,6 +218,6 @@ def test_a_step_that_ignores_rng_gets_a_right_answer():
         actions=2,
         reward_range=(0, 1),
     )
-    result = dm.learn(simulator, discount=0.5, tolerance=0, seed=0)
+    result = dm.learn(simulator, discount=0.5, tolerance=0, seed=0, noise=noise)
     low, high = result.certificate.value_interval
     assert (result.status, result.policy[0]) == ("certified", 1) and low < 1 < high

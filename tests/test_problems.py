@@ -6,6 +6,7 @@ from scipy import stats
 
 import dualmdp as dm
 from dualmdp import problems
+from tests.helpers import sample
 
 PROBLEMS = {
     "taxi": lambda: problems.taxi(7),
@@ -53,7 +54,7 @@ def test_the_model_is_the_simulators_law(name):
 def test_each_passes_the_check_and_is_learned(name):
     problem = PROBLEMS[name]()
     assert dm.check(problem.simulator).ok
-    result = dm.learn(problem.simulator, **problem.criterion, guarantee=None, seed=0)
+    result = sample(problem.simulator, **problem.criterion, guarantee=None, seed=0)
     true = dm.evaluate(result.policy, problem.model, **problem.criterion)
     assert true.certificate.regret <= 1e-3 * abs(true.start_value)
 

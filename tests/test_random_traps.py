@@ -24,7 +24,9 @@ def test_certificates_are_finite_and_hold_under_each_criterion(criterion):
 def test_a_traps_plain_step_follows_its_model(criterion):
     trap = RandomTrap("clusters", 1, criterion)
     policy, simulator = trap.always(RISKY), trap.tables.simulator("plain")
-    sampled = dm.evaluate(policy, simulator, horizon=3, budget=6000 * trap.sites, seed=0)
+    sampled = dm.evaluate(
+        policy, simulator, horizon=3, budget=6000 * trap.sites, seed=0, noise="structured"
+    )
     assert sampled.start_value == pytest.approx(
         dm.evaluate(policy, trap.model, horizon=3).start_value, abs=0.05
     )

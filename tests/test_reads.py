@@ -15,7 +15,7 @@ import pytest
 import dualmdp as dm
 from tests.helpers import same_result
 
-OPTIONS = {"discount": 0.5, "budget": 60, "seed": 0}
+OPTIONS = {"discount": 0.5, "budget": 60, "seed": 0, "noise": "structured"}
 HEADER = """
 import collections, dataclasses, enum, functools, itertools, logging, random, threading, types
 import numpy as np
@@ -183,20 +183,23 @@ RARELY_PAID = "\ndef step(s, a, rng): return 0, price() if rng.random() < 1e-9 e
 
 
 @pytest.mark.parametrize("case", SETTINGS)
-def test_a_changed_setting_reaches_workers_that_have_run_before(case, module, pool):
+def test_a_changed_setting_reaches_workers_that_have_run_before(case, module, pool, noise):
     source, change, _ = SETTINGS[case]
     shop = module(source + PAID)
-    before = dm.learn(simulator(shop.step), executor=pool, **OPTIONS)
+    before = dm.learn(simulator(shop.step), executor=pool, **(OPTIONS | {"noise": noise}))
     exec(change, vars(shop))
-    after = dm.learn(simulator(shop.step), executor=pool, **OPTIONS)
+    after = dm.learn(simulator(shop.step), executor=pool, **(OPTIONS | {"noise": noise}))
     assert after.start_value == pytest.approx(before.start_value / 2)
-    assert same_result(after, dm.learn(simulator(shop.step), **OPTIONS))
+    assert same_result(after, dm.learn(simulator(shop.step), **(OPTIONS | {"noise": noise})))
 
 
 @pytest.mark.parametrize("case", SETTINGS)
-def test_an_edit_in_a_rare_branch_is_named_and_can_be_overruled(case, module, tmp_path):
+def test_an_edit_in_a_rare_branch_is_named_and_can_be_overruled(case, module, tmp_path, noise):
     source, change, name = SETTINGS[case]
-    shop, options = module(source + RARELY_PAID), OPTIONS | {"checkpoint": tmp_path / "c"}
+    shop, options = (
+        module(source + RARELY_PAID),
+        OPTIONS | {"noise": noise} | {"checkpoint": tmp_path / "c"},
+    )
     dm.learn(simulator(shop.step), **options)
     moved = module("# A comment.\n\n" + source + "\n\n" + RARELY_PAID)
     dm.learn(simulator(moved.step), **options)
@@ -204,7 +207,8 @@ def test_an_edit_in_a_rare_branch_is_named_and_can_be_overruled(case, module, tm
     with pytest.raises(dm.InputError, match=f"step has changed, in {name}.*same_step=True"):
         dm.learn(simulator(moved.step), **options)
     dm.learn(simulator(moved.step), same_step=True, **options)
-    assert dm.learn(simulator(moved.step), **(options | {"budget": 90})).calls == 90
+    resumed = dm.learn(simulator(moved.step), **(options | {"budget": 90}))
+    assert resumed.calls == 90 if noise == "structured" else resumed.status == "completed"
 
 
 @pytest.mark.parametrize(
@@ -231,13 +235,13 @@ def test_a_file_edited_since_its_import_is_run_as_imported(decorator, module, po
 
 
 @pytest.mark.parametrize("read", ["Gear(a + 4).value", "list(Gear)[a].value"])
-def test_an_enum_edited_since_its_import_is_refused(read, module, pool):
+def test_an_enum_edited_since_its_import_is_refused(read, module, pool, noise):
     gears = "class Gear(enum.Enum):\n LOW = {}\n HIGH = 5\n"
     shop = module(gears.format(4) + f"def step(s, a, rng): return 0, {read}\n")
     with open(shop.__file__, "a") as file:
         file.write(gears.format(40))
     with pytest.raises(dm.InputError, match=r"is not the same in a worker.*reload it"):
-        dm.learn(simulator(shop.step), executor=pool, **OPTIONS)
+        dm.learn(simulator(shop.step), executor=pool, **(OPTIONS | {"noise": noise}))
 
 
 def test_an_enum_of_actions_edited_since_its_import_is_refused(module, pool):
@@ -262,13 +266,15 @@ def price(): return SHOP.sell()
 """
 
 
-def test_what_cannot_be_sent_is_refused_only_if_it_was_changed(module, pool):
+def test_what_cannot_be_sent_is_refused_only_if_it_was_changed(module, pool, noise):
     shop = module(LOCKED + PAID)
-    serial = dm.learn(simulator(shop.step), **OPTIONS)
-    assert same_result(dm.learn(simulator(shop.step), executor=pool, **OPTIONS), serial)
+    serial = dm.learn(simulator(shop.step), **(OPTIONS | {"noise": noise}))
+    assert same_result(
+        dm.learn(simulator(shop.step), executor=pool, **(OPTIONS | {"noise": noise})), serial
+    )
     shop.SHOP.price = 2
     with pytest.raises(dm.InputError, match=r"SHOP\.price is not the same in a worker"):
-        dm.learn(simulator(shop.step), executor=pool, **OPTIONS)
+        dm.learn(simulator(shop.step), executor=pool, **(OPTIONS | {"noise": noise}))
 
 
 def test_what_an_initializer_sets_is_left_to_the_worker(module):
@@ -311,11 +317,11 @@ def repeated(path):
 
 
 @pytest.mark.parametrize("case", GENERATORS)
-def test_workers_do_not_repeat_private_numbers(case, module, pool, tmp_path):
+def test_workers_do_not_repeat_private_numbers(case, module, pool, tmp_path, noise):
     step = logging_draws(module, GENERATORS[case], tmp_path / "draws")
-    dm.learn(simulator(step), **OPTIONS)
+    dm.learn(simulator(step), **(OPTIONS | {"noise": noise}))
     step = logging_draws(module, GENERATORS[case], tmp_path / "draws")
-    dm.learn(simulator(step), executor=pool, **OPTIONS)
+    dm.learn(simulator(step), executor=pool, **(OPTIONS | {"noise": noise}))
     # A generator that a first call makes can only be reseeded after that call.
     assert repeated(tmp_path / "draws") <= (2 if case == "cached" else 0)
 
@@ -332,8 +338,8 @@ def test_no_outcome_comes_from_a_generator_that_workers_make_alike(module, pool)
 
 
 @pytest.mark.parametrize("case", GENERATORS)
-def test_a_resumed_run_does_not_repeat_private_numbers(case, module, tmp_path):
-    options = OPTIONS | {"checkpoint": tmp_path / "c"}
+def test_a_resumed_run_does_not_repeat_private_numbers(case, module, tmp_path, noise):
+    options = OPTIONS | {"noise": noise} | {"checkpoint": tmp_path / "c"}
     for budget in (100, 200):
         step = logging_draws(module, GENERATORS[case], tmp_path / "draws")
         result = dm.learn(simulator(step), **(options | {"budget": budget}))
@@ -401,9 +407,9 @@ def test_bookkeeping_is_no_edit_in_this_process_or_another(module, folder, tmp_p
         "  memo = self.memo\n  memo[k] = k\n  return k\nprice = S()",
     ],
 )
-def test_a_cache_that_was_full_before_the_run_is_no_edit(source, module, tmp_path):
+def test_a_cache_that_was_full_before_the_run_is_no_edit(source, module, tmp_path, noise):
     source += "\ndef step(s, a, rng): return 0, price(a)"
-    warm, options = module(source), OPTIONS | {"checkpoint": tmp_path / "c"}
+    warm, options = module(source), OPTIONS | {"noise": noise} | {"checkpoint": tmp_path / "c"}
     for key in range(9):
         warm.price(key)
     first = dm.learn(simulator(warm.step), **options)
@@ -426,11 +432,12 @@ NO_EDITS = {
 
 
 @pytest.mark.parametrize("case", NO_EDITS)
-def test_what_no_outcome_depends_on_is_no_edit(case, module, tmp_path):
+def test_what_no_outcome_depends_on_is_no_edit(case, module, tmp_path, noise):
     for budget in (60, 90):
         shop = module(NO_EDITS[case].replace("RUN", str(budget)) + PAID)
-        options = OPTIONS | {"checkpoint": tmp_path / "c", "budget": budget}
-        assert dm.learn(simulator(shop.step), **options).calls == budget
+        options = OPTIONS | {"checkpoint": tmp_path / "c", "budget": budget, "noise": noise}
+        result = dm.learn(simulator(shop.step), **options)
+        assert result.calls == budget if noise == "structured" else result.status == "completed"
 
 
 def test_an_edit_to_a_member_of_an_enum_that_is_not_named(module, tmp_path):
@@ -450,14 +457,16 @@ def test_ready_problems_and_models_are_told_apart(tmp_path):
             dm.learn(make(dm.problems.forest(fire=0.1001)), **options)
 
 
-def test_a_side_cost_from_a_file_is_noticed(tmp_path):
+def test_a_side_cost_from_a_file_is_noticed(tmp_path, noise):
     def step(state, action, rng):
         return 0, 1.0, False, {"fuel": float((tmp_path / "fuel").read_text())}
 
     van = dm.Simulator(
         step, states=1, actions=2, reward_range=(0, 1), side_cost_ranges={"fuel": (0, 9)}
     )
-    options = OPTIONS | {"checkpoint": tmp_path / "c", "constraints": {"fuel": 99}}
+    options = (
+        OPTIONS | {"noise": noise} | {"checkpoint": tmp_path / "c", "constraints": {"fuel": 99}}
+    )
     (tmp_path / "fuel").write_text("1")
     dm.learn(van, **options)
     (tmp_path / "fuel").write_text("2")

@@ -31,7 +31,7 @@ def titles(figure):
 
 
 def test_states_that_are_numbers_get_lines(tmp_path):
-    result = dm.learn(shop(), discount=0.9, tolerance=0.01, budget=9000, seed=0)
+    result = dm.learn(shop(), discount=0.9, tolerance=0.01, budget=9000, seed=0, noise="structured")
     figure = result.plot(tmp_path / "p.png")
     assert titles(figure) == [
         "Action",

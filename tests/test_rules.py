@@ -22,7 +22,7 @@ import pytest
 from scipy.stats import poisson, qmc
 
 import dualmdp as dm
-from tests.helpers import same_result
+from tests.helpers import same_result, sample
 
 SPACES = {
     "states": 6,
@@ -51,10 +51,15 @@ def learn(step, build=dm.Simulator, **options):
     return dm.learn(build(step, **SPACES), **(OPTIONS | options))
 
 
+def sampled(step, **options):
+    return learn(step, noise="structured", **options)
+
+
 def assert_refused(make, message, build=dm.Simulator, **options):
-    with pytest.raises(dm.InputError, match=message) as caught:
-        learn(make(), build, **options)
-    assert caught.value.result.certificate is None
+    for noise in "structured", "traced":
+        with pytest.raises(dm.InputError, match=message) as caught:
+            learn(make(), build, noise=noise, **options)
+        assert caught.value.result.certificate is None
     with pytest.warns(UserWarning, match="Problem"):
         assert not dm.check(build(make(), **SPACES))
 
@@ -299,13 +304,15 @@ def test_hidden_state_is_refused(name):
     assert_refused(STATEFUL[name], "keeps hidden state", budget=10_000)
 
 
-def test_on_workers_and_in_a_sweep():
+def test_on_workers_and_in_a_sweep(noise):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         for make, message in (unset_env, "hidden state.*'stock'"), (SEEDED["legacy"], "same seed"):
             with pytest.raises(dm.InputError, match=message):
-                learn(make(), executor=pool)
+                learn(make(), executor=pool, noise=noise)
             with pytest.raises(dm.InputError, match=message):
-                dm.sweep(dm.Simulator(make(), **SPACES), discount=[0.5, 0.9], budget=4000)
+                dm.sweep(
+                    dm.Simulator(make(), **SPACES), discount=[0.5, 0.9], budget=4000, noise=noise
+                )
 
 
 def set_env(generator):
@@ -457,9 +464,9 @@ LEGAL = {
 
 
 @pytest.mark.parametrize("name", LEGAL)
-def test_other_randomness_gets_a_right_answer(name):
-    expected = learn(sound, budget=20_000).start_value
-    assert learn(LEGAL[name]()).start_value == pytest.approx(expected, rel=0.15)
+def test_other_randomness_gets_a_right_answer(name, noise):
+    expected = learn(sound, budget=20_000, noise=noise).start_value
+    assert learn(LEGAL[name](), noise=noise).start_value == pytest.approx(expected, rel=0.15)
 
 
 def test_counting_logging_and_caching_cost_no_call():
@@ -477,17 +484,23 @@ def test_counting_logging_and_caching_cost_no_call():
 
     step.calls = 0
     before = np.random.get_state()[1].copy()
-    assert same_result(learn(step), learn(sound)) and step.calls == len(log) == 4000
+    assert same_result(sampled(step), sampled(sound)) and step.calls == len(log) == 4000
     assert np.array_equal(np.random.get_state()[1], before)
 
 
 @pytest.mark.parametrize("budget", [21, 30, 100, 777, 4000])
 def test_an_audit_keeps_to_the_budget_wherever_it_runs(budget):
     step = set_env(lambda rng: rng)
-    serial = learn(step, budget=budget)
+    serial = sampled(step, budget=budget)
     assert step.calls == serial.calls == budget
     with ThreadPoolExecutor(1) as thread:
-        assert same_result(learn(step, budget=budget, executor=thread), serial)
+        assert same_result(sampled(step, budget=budget, executor=thread), serial)
+
+
+@pytest.mark.parametrize("budget", [21, 100, 400, 777, 4000])
+def test_the_checks_on_tracing_keep_to_the_budget(budget):
+    step = set_env(lambda rng: rng)
+    assert learn(step, budget=budget).calls == step.calls <= budget
 
 
 def test_a_resumed_run_spends_as_much_on_its_audit(tmp_path):
@@ -499,15 +512,15 @@ def test_a_resumed_run_spends_as_much_on_its_audit(tmp_path):
         return step(stock, order, rng)
 
     def spent_on_samples(**options):
-        return [row.calls for row in learn(interrupted, budget=20_000, **options).history]
+        return [row.calls for row in sampled(interrupted, budget=20_000, **options).history]
 
-    assert learn(interrupted, budget=20_000, checkpoint=tmp_path / "c").status == "interrupted"
+    assert sampled(interrupted, budget=20_000, checkpoint=tmp_path / "c").status == "interrupted"
     resumed, whole = spent_on_samples(checkpoint=tmp_path / "c"), spent_on_samples()
     # The call that was interrupted counts too, and a probe makes two calls.
     assert resumed == pytest.approx(whole, abs=2)
 
 
-def test_an_audit_does_not_depend_on_what_earlier_runs_filled():
+def test_an_audit_does_not_depend_on_what_earlier_runs_filled(noise):
     means = np.full(6, np.nan)
 
     def demand(stock, order, rng):
@@ -515,10 +528,10 @@ def test_an_audit_does_not_depend_on_what_earlier_runs_filled():
             means[stock] = 2
         return rng.poisson(means[stock])
 
-    assert same_result(learn(shop(demand)), learn(shop(demand)))
+    assert same_result(learn(shop(demand), noise=noise), learn(shop(demand), noise=noise))
 
 
-def test_a_list_that_a_helper_fills_gives_the_same_run_again():
+def test_a_list_that_a_helper_fills_gives_the_same_run_again(noise):
     def mean(table, stock):
         while len(table) <= stock:
             table.append(2)
@@ -526,16 +539,16 @@ def test_a_list_that_a_helper_fills_gives_the_same_run_again():
 
     means = []
     step = shop(lambda stock, order, rng: rng.poisson(mean(means, stock)))
-    assert same_result(learn(step), learn(step))
+    assert same_result(learn(step, noise=noise), learn(step, noise=noise))
 
 
 def test_an_audit_leaves_the_samples_of_a_default_budget_alone():
     step, options = set_env(lambda rng: rng), {"budget": None, "tolerance": 3}
-    audited, plain = learn(step, **options), learn(sound, **options)
+    audited, plain = sampled(step, **options), sampled(sound, **options)
     assert audited.certificate == plain.certificate and step.calls == audited.calls > plain.calls
 
 
-def test_an_audit_leaves_a_step_that_workers_can_still_be_sent():
+def test_an_audit_leaves_a_step_that_workers_can_still_be_sent(noise):
     env = Env()
     env.lock = None
 
@@ -546,11 +559,13 @@ def test_an_audit_leaves_a_step_that_workers_can_still_be_sent():
             env.stock, env.rng = stock, rng
             return env.step(order)
 
-    assert same_result(learn(step, workers=2), learn(set_env(lambda rng: rng)))
+    assert same_result(
+        learn(step, workers=2, noise=noise), learn(set_env(lambda rng: rng), noise=noise)
+    )
     assert env.lock is None
 
 
-def test_a_reused_list_or_array():
+def test_a_reused_list_or_array(noise):
     answer, reward = [0, 0.0], np.zeros(())
 
     def in_a_list(stock, order, rng):
@@ -561,11 +576,11 @@ def test_a_reused_list_or_array():
         after, reward[()] = sound(stock, order, rng)
         return after, reward
 
-    assert same_result(learn(in_a_list), learn(sound))
-    assert same_result(learn(in_an_array), learn(sound))
+    assert same_result(learn(in_a_list, noise=noise), learn(sound, noise=noise))
+    assert same_result(learn(in_an_array, noise=noise), learn(sound, noise=noise))
 
 
-def test_reused_side_costs():
+def test_reused_side_costs(noise):
     def use(costs):
         def step(state, fast, rng):
             named = costs()
@@ -574,9 +589,9 @@ def test_reused_side_costs():
 
         options = {"reward_range": (0, 1), "side_cost_ranges": {"fuel": (0, 5)}}
         simulator = dm.Simulator(step, states=1, actions=2, **options)
-        return dm.learn(simulator, discount=0.5, constraints={"fuel": 3}, seed=0).constraints[
-            "fuel"
-        ]
+        return dm.learn(
+            simulator, discount=0.5, constraints={"fuel": 3}, seed=0, noise=noise
+        ).constraints["fuel"]
 
     shared = {}
     assert use(lambda: shared).use == use(dict).use
@@ -613,22 +628,24 @@ SCRATCH = Switch(True)
         (lambda s, a, rng: (flip(SCRATCH), 1), "returned a next state whose 'on' it changed"),
     ],
 )
-def test_a_changed_label_is_refused(step, message):
+def test_a_changed_label_is_refused(step, message, noise):
     states, actions = [Switch(False), Switch(True)], [Shelf(1), Shelf(2)]
     simulator = dm.Simulator(step, states=states, actions=actions, reward_range=(0, 1))
     with pytest.raises(dm.InputError, match=message):
-        dm.learn(simulator, **OPTIONS)
+        dm.learn(simulator, noise=noise, **OPTIONS)
     assert states == [Switch(False), Switch(True)] and not actions[0].items
     with pytest.warns(UserWarning, match=message):
         dm.check(simulator)
 
 
-def test_labels_that_could_change_but_do_not():
+def test_labels_that_could_change_but_do_not(noise):
     def step(state, action, rng):
         return flip(replace(state)), action.area * state.on
 
     simulator = dm.Simulator(step, start=Switch(True), actions=[Shelf(1), Shelf(2)])
-    assert dm.learn(simulator, **OPTIONS).start_value == pytest.approx(4 / (1 - 0.9**2))
+    assert dm.learn(simulator, noise=noise, **OPTIONS).start_value == pytest.approx(
+        4 / (1 - 0.9**2)
+    )
 
 
 def shops(demand, noise=0.1):
@@ -737,9 +754,9 @@ def test_a_budget_caps_the_calls_of_an_audited_run_across_resumes(stop, tmp_path
 
     simulator = dm.Simulator(step, states=6, actions=lambda stock: range(6 - stock))
     options = {"discount": 0.9, "budget": 20_000, "seed": 0}
-    dm.learn(simulator, checkpoint=tmp_path / "c", **options)
-    resumed = dm.learn(simulator, checkpoint=tmp_path / "c", **options)
+    sample(simulator, checkpoint=tmp_path / "c", **options)
+    resumed = sample(simulator, checkpoint=tmp_path / "c", **options)
     completed = next(made) - 1 - (stop is not None)
     assert completed - resumed.repeats == resumed.calls == 20_000
-    whole = dm.learn(simulator, **options)
+    whole = sample(simulator, **options)
     assert whole.spent.array.sum() < 20_000 and resumed.spent == whole.spent

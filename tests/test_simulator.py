@@ -15,18 +15,18 @@ class Gear(enum.Enum):
     HIGH = 2
 
 
-def learn(step, **spaces):
+def learn(step, noise=None, **spaces):
     spaces = {"states": ["dry", "wet"], "actions": ["go", "stay"]} | spaces
-    return dm.learn(dm.Simulator(step, **spaces), discount=0.5, budget=2000, seed=0)
+    return dm.learn(dm.Simulator(step, **spaces), discount=0.5, budget=2000, seed=0, noise=noise)
 
 
-def test_any_hashable_labels():
+def test_any_hashable_labels(noise):
     states = [None, ("a", 1), frozenset({2}), 2.5, "x"]
 
     def step(state, gear, rng):
         return states[rng.integers(5)], Decimal(gear.value)
 
-    result = learn(step, states=states, actions=Gear)
+    result = learn(step, states=states, actions=Gear, noise=noise)
     assert dict(result.policy) == dict.fromkeys(states, Gear.HIGH)
     assert result.policy.probabilities(None) == {Gear.HIGH: 1.0}
 
@@ -42,12 +42,12 @@ def test_any_hashable_labels():
         (([], 1.0, np.True_, {"fuel": 2}), {"states": None, "start": "dry"}),
     ],
 )
-def test_every_way_to_end(ending, spaces):
+def test_every_way_to_end(ending, spaces, noise):
     def step(state, action, rng):
         assert state != "end"
         return ending if action == "go" else (state, 0.4)
 
-    result = learn(step, **spaces)
+    result = learn(step, noise=noise, **spaces)
     assert (result.policy["dry"], result.value["dry"]) == ("go", 1.0)
     assert "end" not in result.policy
 
@@ -58,32 +58,34 @@ def test_a_mapping_gives_actions_by_state_or_by_its_keys():
     assert learn(lambda s, a, rng: (s, 0), actions={"up": (0, 1)}).actions == ["up"]
 
 
-def test_discovery_finds_what_listing_does():
-    listed = dm.learn(shop(), discount=0.9, seed=0)
-    found = dm.learn(shop(states=None, start=0), discount=0.9, seed=0)
+def test_discovery_finds_what_listing_does(noise):
+    listed = dm.learn(shop(), discount=0.9, seed=0, noise=noise)
+    found = dm.learn(shop(states=None, start=0), discount=0.9, seed=0, noise=noise)
     assert found.policy == listed.policy and found.unknown == ()
 
 
-def test_discovered_numpy_labels_become_plain():
-    result = learn(lambda s, a, rng: ((rng.integers(3),), 0), states=None, start=(0,))
+def test_discovered_numpy_labels_become_plain(noise):
+    result = learn(lambda s, a, rng: ((rng.integers(3),), 0), states=None, start=(0,), noise=noise)
     assert {type(state[0]) for state in result.states} == {int}
 
 
-def test_a_start_given_to_learn_is_discovered_from():
+def test_a_start_given_to_learn_is_discovered_from(noise):
     simulator = dm.Simulator(lambda s, a, rng: (s, s), actions=1, start=0)
-    assert dm.learn(simulator, discount=0.5, budget=100, start=3).start_value == pytest.approx(6)
+    assert dm.learn(
+        simulator, discount=0.5, budget=100, start=3, noise=noise
+    ).start_value == pytest.approx(6)
 
 
 @pytest.mark.parametrize(
     "step", [lambda s, a, rng: (s + 1, 0), lambda s, a, rng: (rng.random(), 0)]
 )
-def test_discovery_that_never_ends(step):
+def test_discovery_that_never_ends(step, noise):
     with pytest.raises(dm.InputError, match=r"max_states=50 .*cap or round"):
-        learn(step, states=None, start=0, max_states=50)
+        learn(step, states=None, start=0, max_states=50, noise=noise)
     with pytest.raises(
         dm.InputError, match=r"budget of 2,000 calls ran out.*cap or round"
     ) as caught:
-        learn(step, states=None, start=0)
+        learn(step, states=None, start=0, noise=noise)
     assert caught.value.result.calls == 2000
 
 
@@ -107,15 +109,16 @@ def test_discovery_that_never_ends(step):
         (("dry", 1, 0.5), "done=0.5"),
     ],
 )
-def test_nonsense_is_named_with_its_state_and_action(answer, message):
+def test_nonsense_is_named_with_its_state_and_action(answer, message, noise):
     def step(state, action, rng):
         return answer if (state, action) == ("wet", "stay") else ("dry", 1)
 
     with pytest.raises(
         dm.InputError, match="for state 'wet', action 'stay', step returned"
     ) as caught:
-        learn(step)
-    assert message in str(caught.value) and caught.value.result.calls == 4
+        learn(step, noise=noise)
+    # Tracing meets the fault first, and leaves that pair to sampling.
+    assert message in str(caught.value) and caught.value.result.calls == 4 + (noise == "traced")
     with pytest.warns(UserWarning, match="Problem"):
         diagnosis = dm.check(dm.Simulator(step, states=["dry", "wet"], actions=["go", "stay"]))
     assert diagnosis.problems == (str(caught.value),) and not diagnosis
@@ -157,7 +160,7 @@ def test_a_step_without_rng_is_refused_at_once():
 
 def test_a_broken_promise_not_to_end():
     with pytest.raises(dm.InputError, match="leave out can_end=False"):
-        learn(lambda s, a, rng: (s, 0, rng.random() < 0.1), can_end=False)
+        learn(lambda s, a, rng: (s, 0, rng.random() < 0.1), "structured", can_end=False)
 
 
 def remembering():
@@ -209,29 +212,29 @@ def walk(cell, move, rng):
 @pytest.mark.parametrize(
     "terminal, steps", [((2, 1), 3), ((2, 2), 4), (((2, 1), (0, 2)), 2), ([(1, 0)], 1)], ids=str
 )
-def test_a_terminal_tuple_means_the_same_under_discovery(terminal, steps):
+def test_a_terminal_tuple_means_the_same_under_discovery(terminal, steps, noise):
     options = {"actions": 2, "start": (0, 0), "terminal": terminal, "minimize": True}
     for states in (None, list(np.ndindex(3, 3))):
-        result = learn(walk, states=states, **options)
+        result = learn(walk, states=states, noise=noise, **options)
         assert result.start_value == pytest.approx(2 - 2 * 0.5**steps)
         assert "No step reached" not in str(result.notes)
 
 
-def test_a_terminal_tuple_that_is_one_state_and_several_is_refused():
+def test_a_terminal_tuple_that_is_one_state_and_several_is_refused(noise):
     def step(state, action, rng):
         return ("won", "lost") if action else "won", 0
 
     with pytest.raises(dm.InputError, match="one state or several"):
-        learn(step, states=None, start="on", actions=2, terminal=("won", "lost"))
+        learn(step, states=None, start="on", actions=2, terminal=("won", "lost"), noise=noise)
 
 
 @pytest.mark.parametrize("done", [False, True])
-def test_a_terminal_state_that_is_never_met_gets_a_note(done):
+def test_a_terminal_state_that_is_never_met_gets_a_note(done, noise):
     def notes(terminal):
         simulator = dm.Simulator(
             lambda s, a, rng: ("won", 1, done), start="on", actions=1, terminal=terminal
         )
-        found = dm.learn(simulator, discount=0.5, budget=20).notes
+        found = dm.learn(simulator, discount=0.5, budget=20, noise=noise).notes
         assert ("No step" in str(found)) == ("No step" in str(dm.check(simulator)))
         return " ".join(found)
 
@@ -240,12 +243,14 @@ def test_a_terminal_state_that_is_never_met_gets_a_note(done):
     assert "No step reached" not in notes(["won"])
 
 
-def test_scipy_can_spawn_from_rng():
+def test_scipy_can_spawn_from_rng(noise):
     from scipy.stats import qmc
 
     def step(state, action, rng):
         return state, qmc.LatinHypercube(1, seed=rng).random(1)[0, 0] ** 2
 
     simulator = dm.Simulator(step, states=1, actions=1)
-    first, second = (dm.learn(simulator, discount=0, budget=400, seed=1) for _ in range(2))
+    first, second = (
+        dm.learn(simulator, discount=0, budget=400, seed=1, noise=noise) for _ in range(2)
+    )
     assert first.value[0] == second.value[0] == pytest.approx(1 / 3, abs=0.07)

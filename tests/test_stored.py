@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import dualmdp as dm
-from tests.helpers import same_result, shop
+from tests.helpers import same_result, sample, shop
 
 KEPT = Path(__file__).parent / "stored"
 
@@ -49,6 +49,7 @@ def test_labels_come_back_as_they_were(tmp_path):
     "make",
     [
         lambda: dm.learn(shop(), discount=0.9, budget=3000),
+        lambda: sample(shop(), discount=0.9, budget=3000),
         lambda: dm.learn(shop(), discount=0.9, budget=3000, method="spd"),
         lambda: dm.solve(dm.problems.queue(5).model, discount=0.9),
         lambda: dm.evaluate(

@@ -3,7 +3,7 @@
 import pytest
 
 import dualmdp as dm
-from tests.helpers import same_result
+from tests.helpers import same_result, sample
 
 SHAPE = {"states": 3, "actions": 2, "minimize": True, "reward_range": (0, 2)}
 TIMED = {"duration": "hours", "side_cost_ranges": {"hours": (1, 2)}}
@@ -15,7 +15,7 @@ def step(state, action, rng):
 
 def learn(path, timing=None, budget=400, **options):
     simulator = dm.Simulator(step, **SHAPE, **timing or {})
-    return dm.learn(simulator, budget=budget, seed=0, checkpoint=path, **options)
+    return sample(simulator, budget=budget, seed=0, checkpoint=path, **options)
 
 
 @pytest.mark.parametrize(

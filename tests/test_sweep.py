@@ -54,7 +54,7 @@ def test_a_swept_name_that_is_also_an_option_goes_to_the_function():
 
 def test_discounts_share_one_set_of_samples_and_get_no_certificate():
     simulator = shop()
-    found = dm.sweep(simulator, discount=[0.1, 0.9], budget=21_000, seed=0)
+    found = dm.sweep(simulator, discount=[0.1, 0.9], budget=21_000, seed=0, noise="structured")
     assert simulator.step.calls == 21_000 and [r.certificate for r in found.results] == [None, None]
     for discount, result in zip(found.values, found.results, strict=True):
         assert result.start_value == pytest.approx(
@@ -62,9 +62,13 @@ def test_discounts_share_one_set_of_samples_and_get_no_certificate():
         )
 
 
-def test_simulators_that_are_built_share_their_seed():
+def test_simulators_that_are_built_share_their_seed(noise):
     found = dm.sweep(
-        lambda top: shop(reward_range=(-6, top)), discount=0.9, budget=2000, top=[20, 30]
+        lambda top: shop(reward_range=(-6, top)),
+        discount=0.9,
+        budget=2000,
+        top=[20, 30],
+        noise=noise,
     )
     assert found.results[0].seed == found.results[1].seed
 
@@ -139,11 +143,18 @@ def test_a_stop_while_building_keeps_the_finished_values(error, tmp_path):
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
 def test_a_stop_within_a_run_keeps_that_run_too(error):
-    options = {"discount": 0.5, "budget": 5000, "after": [10**6, 3000, 10**7]}
+    options = {
+        "discount": 0.5,
+        "budget": 5000,
+        "noise": "structured",
+        "after": [10**6, 3000, 10**7],
+    }
     found = stopped(lambda after: failing(error, after), error, **options)
     assert [result.status for result in found.results] == ["completed", "interrupted"]
     assert (found.values, found.not_run, found.changes) == ((10**6, 3000), (10**7,), ())
-    shared = stopped(failing(error, 3000), error, discount=[0.5, 0.9, 0.1], budget=5000)
+    shared = stopped(
+        failing(error, 3000), error, discount=[0.5, 0.9, 0.1], budget=5000, noise="structured"
+    )
     assert shared.partial and {*shared.values, *shared.not_run} == {0.5, 0.9, 0.1}
     assert tuple(result.discount for result in shared.results) == shared.values
 
@@ -157,7 +168,11 @@ def test_a_slip_in_the_last_value_is_refused_before_any_call():
 
 def test_the_notes_of_the_runs_are_shown():
     found = dm.sweep(
-        lambda top: shop(reward_range=top and (-6, top)), discount=0.9, budget=500, top=[None, 20]
+        lambda top: shop(reward_range=top and (-6, top)),
+        discount=0.9,
+        budget=500,
+        noise="structured",
+        top=[None, 20],
     )
     assert "At top None: There is no certificate" in str(found)
     assert found.to_dict()["notes"] == found.notes
@@ -206,14 +221,14 @@ def test_samples_are_shared_by_discounts_unless_steps_take_time(duration):
     assert (found.results[0].certificate is None) == (duration is None)
 
 
-def test_horizons_share_the_samples_of_the_longest():
+def test_horizons_share_the_samples_of_the_longest(noise):
     def step(state, action, rng):
         step.calls += 1
         return state + 1, state * action
 
     step.calls = 0
     simulator = dm.Simulator(step, start=0, actions=2)
-    found = dm.sweep(simulator, horizon=[2, 6, 4], budget=2000, seed=0)
+    found = dm.sweep(simulator, horizon=[2, 6, 4], budget=2000, seed=0, noise=noise)
     assert [result.start_value for result in found.results] == pytest.approx([1, 15, 6])
     assert step.calls <= 2000
 

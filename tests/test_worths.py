@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import dualmdp as dm
+from tests.helpers import sample
 
 WORTHS = {"goal": 30.0, "pit": -20.0}
 STATES = [0, 1, 2, "goal", "pit"]
@@ -68,14 +69,21 @@ def test_worths_are_costs_under_minimize():
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"guarantee": "rigorous"}, {"method": "streaming"}, {"method": "spd"}]
+    "options",
+    [
+        {},
+        {"noise": "traced"},
+        {"guarantee": "rigorous"},
+        {"method": "streaming"},
+        {"method": "spd"},
+    ],
 )
 @pytest.mark.parametrize("source", ["step", "model"])
 def test_a_simulator_pays_worths(source, options):
     simulator = dm.Simulator(step, **spaces(), reward_range=(-2, 0))
     if source == "model":
         simulator = dm.Model.from_outcomes(outcomes, **spaces()).simulator()
-    result = dm.learn(simulator, discount=0.9, budget=60_000, seed=0, **options)
+    result = sample(simulator, discount=0.9, budget=60_000, seed=0, **options)
     best = dm.solve(spelled_out(), discount=0.9)
     assert result.value["goal"] == 30 and result.reward_range in (None, (-2, 0))
     # Independent draws err by about 0.1, and spd's values settle slowly. Worths add about 18.
@@ -86,10 +94,10 @@ def test_a_simulator_pays_worths(source, options):
         assert low <= best.start_value <= high < low + 3 and result.certificate.regret < 1
 
 
-def test_worths_under_discovery_in_a_sweep_in_a_log_and_in_a_stored_learner(tmp_path):
+def test_worths_under_discovery_in_a_sweep_in_a_log_and_in_a_stored_learner(tmp_path, noise):
     best = {d: dm.solve(spelled_out(), discount=d).value[0] for d in (0.5, 0.9)}
     discovering = dm.Simulator(step, **spaces() | {"states": None})
-    found = dm.sweep(discovering, discount=list(best), budget=20_000, seed=0)
+    found = dm.sweep(discovering, discount=list(best), budget=20_000, seed=0, noise=noise)
     assert [each.value[0] for each in found.results] == pytest.approx(list(best.values()), abs=0.05)
     assert dm.learn(log(), discount=0.9).value["0"] == pytest.approx(best[0.9], abs=1)
     dm.Learner(**spaces(), discount=0.9, seed=0).save(tmp_path / "learner")
@@ -99,9 +107,9 @@ def test_worths_under_discovery_in_a_sweep_in_a_log_and_in_a_stored_learner(tmp_
     assert learner.result().value[0] == pytest.approx(best[0.9], abs=0.2)
 
 
-def test_a_series_of_worths_names_its_index_under_discovery():
+def test_a_series_of_worths_names_its_index_under_discovery(noise):
     terminal = pd.Series({"goal": 30.0})
     simulator = dm.Simulator(lambda *_: ("goal", 1.0), start="home", actions=2, terminal=terminal)
-    result = dm.learn(simulator, discount=0.5, seed=0, budget=500)
+    result = dm.learn(simulator, discount=0.5, seed=0, budget=500, noise=noise)
     assert result.start_value == pytest.approx(1 + 0.5 * 30)
     assert not any("No step reached" in note for note in result.notes)
