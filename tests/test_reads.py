@@ -198,7 +198,7 @@ def test_an_edit_in_a_rare_branch_is_named_and_can_be_overruled(case, module, tm
     source, change, name = SETTINGS[case]
     shop, options = (
         module(source + RARELY_PAID),
-        OPTIONS | {"noise": noise} | {"checkpoint": tmp_path / "c"},
+        OPTIONS | {"noise": noise, "checkpoint": tmp_path / "c"},
     )
     dm.learn(simulator(shop.step), **options)
     moved = module("# A comment.\n\n" + source + "\n\n" + RARELY_PAID)
@@ -339,7 +339,7 @@ def test_no_outcome_comes_from_a_generator_that_workers_make_alike(module, pool)
 
 @pytest.mark.parametrize("case", GENERATORS)
 def test_a_resumed_run_does_not_repeat_private_numbers(case, module, tmp_path, noise):
-    options = OPTIONS | {"noise": noise} | {"checkpoint": tmp_path / "c"}
+    options = OPTIONS | {"noise": noise, "checkpoint": tmp_path / "c"}
     for budget in (100, 200):
         step = logging_draws(module, GENERATORS[case], tmp_path / "draws")
         result = dm.learn(simulator(step), **(options | {"budget": budget}))
@@ -409,7 +409,7 @@ def test_bookkeeping_is_no_edit_in_this_process_or_another(module, folder, tmp_p
 )
 def test_a_cache_that_was_full_before_the_run_is_no_edit(source, module, tmp_path, noise):
     source += "\ndef step(s, a, rng): return 0, price(a)"
-    warm, options = module(source), OPTIONS | {"noise": noise} | {"checkpoint": tmp_path / "c"}
+    warm, options = module(source), OPTIONS | {"noise": noise, "checkpoint": tmp_path / "c"}
     for key in range(9):
         warm.price(key)
     first = dm.learn(simulator(warm.step), **options)
@@ -464,9 +464,7 @@ def test_a_side_cost_from_a_file_is_noticed(tmp_path, noise):
     van = dm.Simulator(
         step, states=1, actions=2, reward_range=(0, 1), side_cost_ranges={"fuel": (0, 9)}
     )
-    options = (
-        OPTIONS | {"noise": noise} | {"checkpoint": tmp_path / "c", "constraints": {"fuel": 99}}
-    )
+    options = OPTIONS | {"noise": noise, "checkpoint": tmp_path / "c", "constraints": {"fuel": 99}}
     (tmp_path / "fuel").write_text("1")
     dm.learn(van, **options)
     (tmp_path / "fuel").write_text("2")
