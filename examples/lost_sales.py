@@ -21,8 +21,6 @@ shop = dm.Simulator(
     actions=lambda state: range(MOST - sum(state) + 1),
     start=(8, 4),
     minimize=True,
-    reward_range=(0, 16 * PENALTY),
-    can_end=False,
 )
 
 
@@ -31,11 +29,11 @@ def base_stock(level):
 
 
 if __name__ == "__main__":
-    options = {"average": True, "budget": 200_000, "guarantee": None, "seed": 0}
-    best = dm.learn(shop, **options)
-    rules = {level: dm.evaluate(base_stock(level), shop, **options) for level in range(13, 18)}
+    best = dm.learn(shop, average=True)
+    model = shop.model()  # The step's exact probabilities, on which any rule is judged at once.
+    rules = {level: dm.evaluate(base_stock(level), model, average=True) for level in range(13, 18)}
     level = min(rules, key=lambda level: rules[level].start_value)
     print(best)
     cost = rules[level].start_value
     print(f"\nThe best base-stock level is {level}, at a cost of {cost:.2f} a period.")
-    print(f"The learned policy saves {1 - best.start_value / cost:.1%} of that.")
+    print(f"The optimal policy saves {1 - best.start_value / cost:.1%} of that.")

@@ -1,5 +1,6 @@
 """Staff a call centre hour by hour, from a SimPy model, on two workers and with a checkpoint.
 
+An event simulation draws too many numbers to be traced, so it is sampled.
 Stop it with Ctrl-C and run it again: it goes on from staffing.dmdp.
 """
 
