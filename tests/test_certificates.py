@@ -29,6 +29,12 @@ def test_certificates_hold_on_the_traps(name, stopping, guarantee, seeds):
     assert sum(wrong) <= 0.05 * seeds
 
 
+@pytest.mark.parametrize("name", TRAPS)
+def test_certificates_hold_on_the_traps_by_default(name):
+    trap = TRAPS[name]()
+    assert not any(verdict(trap, seed=0, budget=trap.budget)[:2])
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_certificates_hold_on_random_traps(family):
     kinds = [("model", seed, 32768) for seed in range(3)] + [("plain", 4, 1024)]

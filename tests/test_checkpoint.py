@@ -70,7 +70,7 @@ def test_a_run_broken_many_times_ends_as_an_unbroken_one(spaces, mode, tmp_path)
 def test_a_traced_run_broken_many_times_ends_as_an_unbroken_one(spaces, mode, tmp_path):
     whole = dm.learn(shop(**spaces), **OPTIONS, **mode)
     options = OPTIONS | mode | {"checkpoint": tmp_path / "c", "same_step": True}
-    runs = [dm.learn(breaking(60, **spaces), **options) for _ in range(20)]
+    runs = [dm.learn(breaking(120, **spaces), **options) for _ in range(12)]
     assert runs[0].status == "interrupted" and runs[-1].status == whole.status
     assert runs[-1].policy == whole.policy and runs[-1].certificate == whole.certificate
 

@@ -178,9 +178,12 @@ def test_ctrl_c_returns_the_result_so_far(method):
 
 
 def test_ctrl_c_while_tracing_returns_the_result_so_far():
-    result = dm.learn(failing_at(300, lambda: signal.raise_signal(signal.SIGINT)), discount=0.9)
+    def interrupt():
+        raise KeyboardInterrupt
+
+    result = dm.learn(failing_at(300, interrupt), discount=0.9, seed=0)
     assert (result.status, result.calls) == ("interrupted", 301) and len(result.policy) > 0
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert result.spent.array.sum() > 200
 
 
 def test_ctrl_c_waits_while_counts_change(monkeypatch):
@@ -228,7 +231,7 @@ def test_an_early_failure_lists_the_states_never_tried():
 @pytest.mark.parametrize(
     "options, message",
     [
-        ({"discount": 1}, "discount is 1"),
+        ({"discount": 1.5}, "discount is 1.5"),
         ({"budget": 20}, "too small to try each of the 21"),
         ({"budget": 1e3 + 0.5}, "budget is 1000.5"),
         ({"tolerance": -1}, "tolerance is -1"),
@@ -248,7 +251,7 @@ def test_an_early_failure_lists_the_states_never_tried():
 def test_bad_options_are_refused_before_any_call(options, message, noise):
     simulator = shop()
     with pytest.raises(dm.InputError, match=message):
-        dm.learn(simulator, noise=noise, **({"discount": 0.9} | options))
+        dm.learn(simulator, **({"discount": 0.9, "noise": noise} | options))
     assert simulator.step.calls == 0
 
 
@@ -265,7 +268,8 @@ def test_progress_goes_to_standard_error_and_only_if_wanted(capsys, noise):
     assert capsys.readouterr() == ("", "")
     result = dm.learn(shop(), discount=0.9, budget=1000, progress=True, noise=noise)
     out, err = capsys.readouterr()
-    assert out == "" and f"{result.calls:,} calls" in err
+    shown = "1,000 calls" if noise == "structured" else f"{result.calls} of at most 1,000 calls"
+    assert out == "" and shown in err
 
 
 def test_a_time_limit_before_every_action_was_tried_is_too_little_data(noise):

@@ -58,7 +58,7 @@ def test_lost_requests_hold_back_the_certificate_but_not_the_policy():
     for _ in range(20):
         answer(learner, [request for request in learner.ask(10_000) if rng.random() < 0.8])
     before = learner.result()
-    losses = dm.learn(shop(), discount=0.3, seed=0).losses
+    losses = sample(shop(), discount=0.3, seed=0).losses
     assert max(losses[pair] for pair in before.policy.items()) < 0.1 and "pending" in str(before)
     answer(learner, learner.pending)
     assert learner.result().certificate.regret < before.certificate.regret / 10

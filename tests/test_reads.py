@@ -323,7 +323,9 @@ def test_workers_do_not_repeat_private_numbers(case, module, pool, tmp_path, noi
     step = logging_draws(module, GENERATORS[case], tmp_path / "draws")
     dm.learn(simulator(step), executor=pool, **(OPTIONS | {"noise": noise}))
     # A generator that a first call makes can only be reseeded after that call.
-    assert repeated(tmp_path / "draws") <= (2 if case == "cached" else 0)
+    # Tracing makes such calls too, before it gives up, and keeps none of their outcomes.
+    early = 2 if noise == "structured" else 4
+    assert repeated(tmp_path / "draws") <= (early if case == "cached" else 0)
 
 
 def test_no_outcome_comes_from_a_generator_that_workers_make_alike(module, pool):
@@ -343,7 +345,9 @@ def test_a_resumed_run_does_not_repeat_private_numbers(case, module, tmp_path, n
     for budget in (100, 200):
         step = logging_draws(module, GENERATORS[case], tmp_path / "draws")
         result = dm.learn(simulator(step), **(options | {"budget": budget}))
-    assert repeated(tmp_path / "draws") <= result.repeats < 100
+    # Tracing drew one number before it gave up, and kept no outcome of it.
+    discarded = noise == "traced" and case == "cached"
+    assert repeated(tmp_path / "draws") - discarded <= result.repeats < 100
 
 
 BOOKKEEPING = """

@@ -117,8 +117,9 @@ def test_nonsense_is_named_with_its_state_and_action(answer, message, noise):
         dm.InputError, match="for state 'wet', action 'stay', step returned"
     ) as caught:
         learn(step, noise=noise)
-    # Tracing meets the fault first, and leaves that pair to sampling.
-    assert message in str(caught.value) and caught.value.result.calls == 4 + (noise == "traced")
+    # Tracing and its audit come first, and leave the faulty pair to sampling.
+    calls = caught.value.result.calls
+    assert message in str(caught.value) and (calls == 4 if noise == "structured" else calls <= 12)
     with pytest.warns(UserWarning, match="Problem"):
         diagnosis = dm.check(dm.Simulator(step, states=["dry", "wet"], actions=["go", "stay"]))
     assert diagnosis.problems == (str(caught.value),) and not diagnosis

@@ -78,7 +78,7 @@ def test_workers_give_the_serial_result_and_load_the_step_once_each(tmp_path):
             return arrive, ()
 
     simulator = dm.Simulator(Travelling(), states=6, actions=lambda s: 6 - s, reward_range=(-6, 20))
-    assert same_result(dm.learn(simulator, workers=3, **OPTIONS), dm.learn(shop(), **OPTIONS))
+    assert same_result(sample(simulator, workers=3, **OPTIONS), sample(shop(), **OPTIONS))
     loads = (tmp_path / "loads").read_text().split()
     assert len(loads) == len(set(loads)) <= 3
     assert not any(psutil.pid_exists(int(pid)) for pid in loads)
@@ -113,9 +113,15 @@ def dying_once(marker):
     return sabotaged(sabotage)
 
 
+def unharmed(marker, noise):
+    """The run without a death. The marker, which stops tracing, makes no difference to samples."""
+    assert marker.exists()
+    return dm.learn(dying_once(marker) if noise == "traced" else shop(), noise=noise, **OPTIONS)
+
+
 def test_a_dead_workers_calls_are_made_again(tmp_path, noise):
     result = dm.learn(dying_once(tmp_path / "died"), workers=2, noise=noise, **OPTIONS)
-    assert same_result(result, dm.learn(shop(), noise=noise, **OPTIONS)) and result.repeats > 0
+    assert same_result(result, unharmed(tmp_path / "died", noise)) and result.repeats > 0
 
 
 def test_dask_survives_a_dead_worker(tmp_path, client, noise):
@@ -125,10 +131,7 @@ def test_dask_survives_a_dead_worker(tmp_path, client, noise):
         noise=noise,
         **OPTIONS,
     )
-    assert (
-        same_result(result, dm.learn(shop(), noise=noise, **OPTIONS))
-        and (tmp_path / "died").exists()
-    )
+    assert same_result(result, unharmed(tmp_path / "died", noise)) and (tmp_path / "died").exists()
 
 
 def test_a_call_that_always_kills_its_worker_is_named(noise):
