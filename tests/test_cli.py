@@ -256,10 +256,9 @@ def test_rtol(run):
 def test_a_sweep_that_misses_its_tolerance_exits_with_3(run, tmp_path):
     (tmp_path / "mine.py").write_text(
         "import dualmdp as dm\n"
-        "build = lambda price: dm.problems.inventory(8, price=price).simulator"
+        "build = lambda price: dm.problems.inventory(8, price=price).model.simulator()"
     )
-    line = "sweep mine.py:build --vary price=4,5 --discount 0.5 --budget 4000"
-    line += " --noise structured --rtol"
+    line = "sweep mine.py:build --vary price=4,5 --discount 0.5 --budget 4000 --rtol"
     assert [run(f"{line} {rtol}")[0] for rtol in (0.9, 1e-6)] == [0, 3]
 
 

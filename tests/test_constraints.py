@@ -243,9 +243,22 @@ def test_a_constrained_run_resumes_and_is_stored(tmp_path):
         (lambda s, a, rng: (0, 0, False, {"fuel": np.nan}), {}, "'fuel' nan"),
     ],
 )
-def test_bad_constraints(step, options, message, noise):
+def test_bad_constraints(step, options, message):
     with pytest.raises(dm.InputError, match=message):
-        dm.learn(dm.Simulator(step, **ENGINE), noise=noise, **(LIMIT | options))
+        sample(dm.Simulator(step, **ENGINE), **(LIMIT | options))
+
+
+@pytest.mark.parametrize(
+    "step, options, message",
+    [
+        (engine, {"constraints": {"oil": 1}}, "no side cost 'oil'"),
+        (lambda s, a, rng: (0, 0, False, 3), {}, "must be like"),
+        (lambda s, a, rng: (0, 0, False, {"fuel": np.nan}), {}, "'fuel' nan"),
+    ],
+)
+def test_bad_side_costs_of_a_step_that_could_be_traced(step, options, message):
+    with pytest.raises(dm.InputError, match=message):
+        dm.learn(dm.Simulator(step, **ENGINE), **(LIMIT | options))
 
 
 def test_a_misspelt_side_cost_is_refused_again_on_resuming(tmp_path, noise):

@@ -1,5 +1,7 @@
 """Learning from simulators, learners and logs whose steps take time."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -76,8 +78,13 @@ def test_a_bad_duration_is_named(side, message, noise):
         return (0, 8.0, *side) if large else step(state, large, rng)
 
     simulator, message = dm.Simulator(faulty, **SHAPE), f"state 0, action 1.*{message}"
-    with pytest.raises(dm.InputError, match=message):
-        dm.learn(simulator, discount=0.5, budget=100, noise=noise)
+    if noise == "traced" and "outside its range" in message:
+        # An exact result does not rest on the range.
+        notes = dm.learn(simulator, discount=0.5, budget=100).notes
+        assert re.search(message, " ".join(notes))
+    else:
+        with pytest.raises(dm.InputError, match=message):
+            dm.learn(simulator, discount=0.5, budget=100, noise=noise)
     with pytest.warns(UserWarning, match=message):
         assert not dm.check(simulator)
     with pytest.raises(dm.InputError, match=message):

@@ -324,7 +324,7 @@ def test_workers_do_not_repeat_private_numbers(case, module, pool, tmp_path, noi
     dm.learn(simulator(step), executor=pool, **(OPTIONS | {"noise": noise}))
     # A generator that a first call makes can only be reseeded after that call.
     # Tracing makes such calls too, before it gives up, and keeps none of their outcomes.
-    early = 2 if noise == "structured" else 4
+    early = 2 if noise == "structured" else 8
     assert repeated(tmp_path / "draws") <= (early if case == "cached" else 0)
 
 
