@@ -35,6 +35,16 @@ def _mean_cost(run, seeds):
     return calls / seeds, (time.perf_counter() - began) / seeds
 
 
+def uniform_run(truth, **options):
+    """With a million outcomes, as on the car rental, single calls to the model are quicker."""
+    problem = truth.problem
+    if truth.mdp.transitions.nnz < 10**6:
+        return UniformRun(problem, **options).finish()
+    options |= {"method": "uniform", "noise": "independent"}
+    rewards = problem.simulator.reward_range
+    return truth.learn(problem.model.simulator(), reward_range=rewards, **options)
+
+
 def costs_of(name, seeds):
     """To certify 1% normalised regret: each mode's calls per pair, the savings and the seconds."""
     truth = yardstick(name)
@@ -45,9 +55,7 @@ def costs_of(name, seeds):
         # A short run first, so that loading the kernels is not timed.
         truth.learn(tolerance=0.01 * truth.unit, budget=32 * truth.pairs, seed=0, **mode)
         costs.append(_mean_cost(partial(truth.learn, **options, **mode), seeds))
-    costs.append(
-        _mean_cost(lambda seed: UniformRun(truth.problem, seed=seed, **options).finish(), seeds)
-    )
+    costs.append(_mean_cost(partial(uniform_run, truth, **options), seeds))
     calls, seconds = np.transpose(costs)
     return *calls / truth.pairs, *calls[2] / calls[:2], *seconds[:2]
 

@@ -234,16 +234,16 @@ def claims():
     """Pick one of five contracts in each market. Each carries a rare, large claim."""
     rng = np.random.default_rng(7)
     risk = rng.uniform(0.002, 0.03, (20, 5))
-    premium = (40 * risk + rng.uniform(0, 0.3, (20, 5))).tolist()
+    premium = 40 * risk + rng.uniform(0, 0.3, (20, 5))
 
     def step(market, contract, rng):
         claim = 40.0 * (rng.random() < risk[market, contract])
-        return (market + rng.integers(1, 3)) % 20, premium[market][contract] - claim
+        return (market + rng.integers(1, 3)) % 20, premium[market, contract] - claim
 
     def outcomes(market, contract):
         for move, claim in product((1, 2), (0, 1)):
             chance = risk[market, contract] if claim else 1 - risk[market, contract]
-            yield chance / 2, (market + move) % 20, premium[market][contract] - 40.0 * claim
+            yield chance / 2, (market + move) % 20, premium[market, contract] - 40.0 * claim
 
     return Problem(
         step, outcomes, discount=0.9, reward_range=(-40, 2), states=range(20), actions=range(5)

@@ -5,6 +5,7 @@ A run on every problem also draws docs/figures/ordinary.png.
 
 import argparse
 
+import dualmdp as dm
 from benchmarks.calls import MODES, draw_curves, regrets, yardstick
 from benchmarks.ordinary import ORDINARY, marked, mean_rows
 from benchmarks.q_learning import tuned_regret
@@ -19,14 +20,23 @@ SHOWN = "taxi", "inventory", "queue", "frozen lake", "car rental", "reservoir", 
 IN_A_ROW, DEFAULT_BUDGET = 3, 256
 
 
+def simulator_for(name, mode):
+    """Sampling takes millions of calls on the claims, so there the same step is compiled."""
+    plain = yardstick(name).problem.simulator
+    if (name, mode) != ("claims", "structured"):
+        return plain
+    return dm.Simulator.compiled(plain.step, states=20, actions=5, reward_range=plain.reward_range)
+
+
 def curve(name, mode, seeds):
     """The mean calls per pair that were made, and the mean regret, at budgets of 1, 2, 4, ..."""
     truth, points, per_pair = yardstick(name), [], 1
+    options = {"simulator": simulator_for(name, mode), **MODES.get(mode, {})}
     while per_pair <= DEFAULT_BUDGET or max(regret for _, regret in points[-IN_A_ROW:]) > TARGET:
         if mode == PLUG_IN:
             points.append((per_pair, truth.plug_in(per_pair, seeds)))
         else:
-            calls, regret, finished = truth.mean_of_runs(per_pair, seeds, **MODES[mode])
+            calls, regret, finished = truth.mean_of_runs(per_pair, seeds, **options)
             points.append((calls, regret))
             if finished and regret <= TARGET:
                 break
