@@ -1,6 +1,8 @@
 """Runs that trace: alone, beside sampling, and with every other feature."""
 
 import math
+import runpy
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -9,6 +11,7 @@ import pytest
 from scipy import stats
 
 import dualmdp as dm
+from dualmdp.cli.app import main
 from tests.test_criteria_sampled import CRITERIA, SPACES, model, rule, stepper, timed
 
 SHOP = dm.problems.inventory(8)
@@ -387,6 +390,34 @@ def test_the_model_of_a_step(problem, tmp_path):
     assert len(read.states) == len(traced.states)
     values = [dm.solve(x, **problem.criterion).start_value for x in (traced, problem.model)]
     assert values[0] == pytest.approx(values[1], rel=1e-6)
+
+
+MACHINE = """import dualmdp as dm
+def step(state, action, rng):
+    if rng.random() < 0.1:
+        return state, 2.0, True, {"fuel": 1.0}
+    wear = min(state[0] + rng.binomial(2, 0.4), 3) if action == "go" else state[0]
+    cost = 1.0 + wear * (action == "wait") + rng.normal()
+    return (wear, "used"), cost, False, {"fuel": 0.5 * (action == "go")}
+machine = dm.Simulator(
+    step, start=(0, "new"), actions=["go", "wait"], terminal={(3, "used"): 7.0}, minimize=True
+)
+"""
+
+
+def test_the_command_writes_a_table_with_the_same_optimum(tmp_path, monkeypatch):
+    source, table = tmp_path / "traced_machine.py", tmp_path / "table.csv"
+    source.write_text(MACHINE)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "argv", ["dualmdp", "model", f"{source}:machine", "--out", str(table)])
+    with pytest.raises(SystemExit) as stop:
+        main()
+    assert not stop.value.code
+    learned = dm.learn(runpy.run_path(str(source))["machine"], discount=0.9)
+    solved = dm.solve(dm.read_model(table), discount=0.9, start=(0, "new"))
+    assert solved.policy == learned.policy and set(solved.policy.values()) == {"go", "wait"}
+    assert solved.start_value == pytest.approx(learned.start_value)
+    assert solved.side_costs == pytest.approx(learned.side_costs)
 
 
 def test_a_model_is_refused_with_the_cause():

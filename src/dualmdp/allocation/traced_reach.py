@@ -21,7 +21,7 @@ from dualmdp.evidence.blend import Blend
 from dualmdp.evidence.traced import Standing
 from dualmdp.planning.criteria import Discounted
 
-NEGLIGIBLE_EXPOSURE = 1e-10
+_NEGLIGIBLE_EXPOSURE = 1e-10
 """A probability of `NEGLIGIBLE` at each of `_LONG_RUN` steps."""
 
 _LONG_RUN = 100_000
@@ -102,7 +102,12 @@ class TracedReach(Reach):
         """Whether so little is left out that the range of the known outcomes may stand in."""
         if not self._goes_far:
             return True
-        return not self._goal.objective.average and self._start_exposure() <= _UNKNOWN_EXPOSURE
+        return not self._goal.objective.average and self.start_exposure() <= _UNKNOWN_EXPOSURE
+
+    def start_exposure(self) -> float:
+        if not (self._goes_far and self._left_out().any()):
+            return 0.0
+        return float(self._counts.space.distribution(self._goal.start) @ self._exposure())
 
     def reported(self, solution: Solution) -> Solution:
         """Also without the states whose values rest on unlikely ones that were left unexplored."""
@@ -113,7 +118,7 @@ class TracedReach(Reach):
         if not left.any():
             return solution
         unlikely = by_group(np.add, 1.0 * left, self._counts.space.first_pair) > 0
-        if self._start_exposure() <= NEGLIGIBLE_EXPOSURE:
+        if self.start_exposure() <= _NEGLIGIBLE_EXPOSURE:
             unlikely |= self._exposure() > _UNKNOWN_EXPOSURE
         stages = self._goal.objective.horizon or 0
         unknown = np.tile(unlikely, stages + 1), np.tile(self._by_pair(unlikely), stages or 1)
@@ -138,10 +143,7 @@ class TracedReach(Reach):
 
     def _rest_is_remote(self) -> bool:
         """Never under the average, where a state could hold the run for ever, however remote."""
-        return not self._goal.objective.average and self._start_exposure() <= NEGLIGIBLE_EXPOSURE
-
-    def _start_exposure(self) -> float:
-        return float(self._counts.space.distribution(self._goal.start) @ self._exposure())
+        return not self._goal.objective.average and self.start_exposure() <= _NEGLIGIBLE_EXPOSURE
 
     def _current(self) -> _Measured:
         version = self._traced.version, int(self._counts.sizes.sum())
@@ -153,6 +155,8 @@ class TracedReach(Reach):
         from scipy.sparse.csgraph import dijkstra
 
         measured, space = self._current(), self._counts.space
+        if self._traced.least_probability >= _RARE:  # This spares a search in each of many rounds.
+            return np.ones(len(space.states))
         if measured.likelihood is None:
             matrix = self._counts.successors().frequencies
             pair = owners(matrix.indptr)

@@ -70,7 +70,7 @@ def notes_on(
 
 
 def on_the_horizon(found: Conclusion) -> Iterator[str]:
-    if found.solution.skipped and found.goal.objective.horizon:
+    if found.solution.skipped and not found.solution.unlikely:
         yield (
             "States were explored only as far as a run gets within the horizon, so some have "
             "advice only at later stages, or none. To have it everywhere, list the states."

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from dualmdp.allocation.traced_reach import NEGLIGIBLE_EXPOSURE
 from dualmdp.choosers.base import Given
 from dualmdp.core.arrays import Floats, offsets
 from dualmdp.core.goal import Goal
@@ -30,7 +29,7 @@ def solved(traced: Traced, options: Options, calls: int, history: list[Round]) -
     exact = Exact(model, Options(Kind.MODEL, options.goal, tolerance=finest))
     found = exact.evaluate(chooser.policy) if isinstance(chooser, Given) else exact.solve()
     solution = traced.reach.reported(replace(found.solution, spent=traced.blend.spent()))
-    found = as_certain(replace(found, solution=solution))
+    found = as_certain(replace(found, solution=solution), traced.reach.start_exposure())
     assert found.certificate
     regret, (low, high) = found.certificate.regret, found.certificate.value_interval
     met = None
@@ -47,13 +46,17 @@ def solved(traced: Traced, options: Options, calls: int, history: list[Round]) -
     )
 
 
-def as_certain(found: Conclusion) -> Conclusion:
-    """For a certificate that rests on no sample. It is widened for what was too small to count."""
+def as_certain(found: Conclusion, exposure: float = 0.0) -> Conclusion:
+    """For a certificate that rests on no sample. It is widened for rounding.
+
+    `exposure` is the chance of meeting a pair whose outcomes were made up.
+    """
     if not found.certificate:
         return found
     value = found.solution.value
-    share = _ROUNDING + (2 * NEGLIGIBLE_EXPOSURE if found.solution.unlikely else 0.0)
-    slack = share * float(np.abs(value[np.isfinite(value)]).max(initial=0.0))
+    slack = (_ROUNDING + 2 * max(exposure, 0.0)) * float(
+        np.abs(value[np.isfinite(value)]).max(initial=0.0)
+    )
     regret, (low, high) = found.certificate.regret, found.certificate.value_interval
     return replace(
         found, certificate=Certificate(regret + slack, (low - slack, high + slack), 1.0, "exact")

@@ -27,7 +27,8 @@ def on_tracing(traced: Traced, found: Conclusion) -> Iterator[str]:
             "New states went on appearing down a far tail, and exploring stopped there. "
             f"The {found.solution.unlikely:,} at that edge are left without advice."
         )
-    if not (sampled or found.certificate or traced.finished or found.status == Status.INTERRUPTED):
+    may_finish = not (sampled or traced.finished or found.solution.unlikely)
+    if may_finish and not found.certificate and found.status != Status.INTERRUPTED:
         yield "With a larger budget or more time, tracing may finish, and the result is then exact."
     if traced.finished:
         yield from _at_the_end(traced, found)

@@ -1,9 +1,7 @@
 """A run that traces the pairs that it can, and samples the others."""
 
-import time
 from dataclasses import replace
 
-from dualmdp.allocation.exploring import DEEP, SHALLOW
 from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import InfeasibleError, InputError, UnsoundError
 from dualmdp.core.snapshot import Snapshot, checked
@@ -11,22 +9,14 @@ from dualmdp.core.solution import Conclusion
 from dualmdp.core.space import Space
 from dualmdp.core.traces import TINY, Explorations, Traces
 from dualmdp.core.transitions import Schedule, Transitions
-from dualmdp.driver.options import DEFAULT_BUDGET, Options
+from dualmdp.driver.options import Options
 from dualmdp.driver.promises import check_promises
 from dualmdp.driver.run import Run
 from dualmdp.driver.traced_model import as_certain, solved
 from dualmdp.driver.traced_notes import broken_promise, on_tracing
+from dualmdp.driver.traced_plan import TracingPlan
 from dualmdp.methods.base import Look
 from dualmdp.methods.traced import Traced
-
-_MOST_BOXES = 4096
-"""A pair with more boxes is sampled however large the budget is, if sampling can serve at all."""
-
-_BOXES_FOR_A_TOLERANCE = 4 * DEFAULT_BUDGET[0]
-"""About the calls of a pair that sampling needs to certify 1% on an ordinary problem."""
-
-_PACED_AFTER = 0.1
-"""The share of a time limit after which the pace of calls is no longer mostly that of starting."""
 
 
 class Untraceable(InputError):
@@ -39,8 +29,7 @@ class TracedRun(Run):
     def __init__(self, options: Options, space: Space, traced: Traced) -> None:
         super().__init__(options, space, traced.composed)
         self.traced = traced
-        self._broken: str | None = None
-        self._began, self._earlier_calls = time.monotonic(), 0
+        self._plan = TracingPlan(options, space)
 
     def ask(self) -> Schedule | None:
         if not self.round_over and isinstance(self._schedule, Explorations):
@@ -56,7 +45,7 @@ class TracedRun(Run):
         self.told += int(traces.calls.sum())
         self._look = None
         self.traced.outcomes.add(traces)
-        self._broken = self._broken or self._promise_broken_by(traces.outcomes)
+        self._plan.broken = self._plan.broken or self._promise_broken_by(traces.outcomes)
 
     def look(self) -> Look:
         self.traced.certify_as_fits()
@@ -68,7 +57,7 @@ class TracedRun(Run):
 
     def conclude(self, interrupted: bool = False, waiting: bool = False) -> Conclusion:
         traced, options = self.traced, self.options
-        found, notes = None, [*broken_promise(self._broken)]
+        found, notes = None, [*broken_promise(self._plan.broken)]
         if traced.exact:
             self._check_states()
             try:
@@ -83,7 +72,7 @@ class TracedRun(Run):
         return replace(found, notes=(*on_tracing(traced, found), *notes, *found.notes))
 
     def snapshot(self) -> Snapshot:
-        own = {"broken promise": self._broken, "room": self.traced.reach.room}
+        own = {"broken promise": self._plan.broken, "room": self.traced.reach.room}
         stored, schedule = super().snapshot() | own, self._schedule
         if isinstance(schedule, Explorations):
             stored["explorations"] = [schedule.enough[self.position :], schedule.limit]
@@ -91,7 +80,7 @@ class TracedRun(Run):
 
     def restore(self, stored: Snapshot) -> None:
         super().restore(stored)
-        self._broken, self._earlier_calls = stored["broken promise"], self.calls
+        self._plan.broken, self._plan.earlier_calls = stored["broken promise"], self.calls
         self.traced.reach.room = int(stored["room"])
         if "explorations" in stored:
             left, (enough, limit) = self._schedule.runs_from(0), stored["explorations"]
@@ -99,76 +88,34 @@ class TracedRun(Run):
             self._schedule = Explorations(left[0], left[1], enough, int(limit))
 
     def _explorations(self) -> Explorations | None:
-        traced, options = self.traced, self.options
+        """The next round of them, if tracing is to go on before any more sampling."""
         self._check_traceable()
-        allowance, limit = self.budget - self.calls, self._limit()
-        spare = allowance - self._kept_for_sampling()
-        first = traced.first_explorations(
-            min(limit, self._limit_in_time()), spare, self._first_depth()
-        )
+        traced, plan, looked = self.traced, self._plan, bool(self.history)
+        allowance = self.budget - self.calls
+        limit, kept = plan.first_limit(self.calls, looked), plan.kept_for_sampling(looked)
+        first = traced.first_explorations(limit, allowance - kept, plan.first_depth)
         if first or not traced.has_unopened:
             return first
-        if not options.open_ended:  # A long tail is given up if so many samples would show more.
-            limit = self.budget // self.space.pairs
         if traced.needs_samples:
-            return traced.further_explorations(limit, allowance, None, 0.0)
-        if options.goal.discovering and not self._must_be_whole:
+            return traced.explorations_beside_samples(plan.further_limit, allowance)
+        discovering = self.options.goal.discovering
+        if discovering and not plan.must_be_whole:
             allowance //= 2  # The rest is for the states that these calls find.
-        if self._guided or (options.goal.discovering and not self.history):
+        # After a look, a state that is found too late to be tried no longer fails the run.
+        if plan.guided or (discovering and not looked):
             self.look()
         if self.certified:
             return None
-        bound = self._shown_bound() if self._guided else None
-        kept = self._aim(bound) / bound.regret if bound and bound.regret else 0.0
-        return traced.further_explorations(limit, allowance, bound, kept)
-
-    @property
-    def _guided(self) -> bool:
-        """Whether the bound chooses the boxes. Limits are kept more cheaply by knowing them all."""
-        options = self.options
-        stops_early = bool(options.tolerance or options.rtol)
-        return stops_early and not (options.goal.limits or self._must_be_whole)
-
-    def _first_depth(self) -> float:
-        """What a pair's first exploration leaves, where calls or time may not do for all boxes."""
-        options = self.options
-        if self._guided or options.time_limit:
-            return SHALLOW
-        return DEEP if options.goal.discovering and options.budget else 0.0
-
-    def _limit(self) -> int:
-        """The calls that a pair's boxes are worth."""
-        share = self.budget // self.space.pairs
-        if self._must_be_whole:
-            return share
-        return min(share, _BOXES_FOR_A_TOLERANCE if self.options.has_tolerance else _MOST_BOXES)
-
-    def _limit_in_time(self) -> int:
-        """The calls that the time limit will leave a pair, at the pace before the first look."""
-        seconds, calls = time.monotonic() - self._began, self.calls - self._earlier_calls
-        allowed = self.options.time_limit
-        if not allowed or self._must_be_whole or self.history or seconds < _PACED_AFTER * allowed:
-            return self.budget
-        return int(calls * allowed / seconds / self.space.pairs) if calls else self.budget
-
-    def _kept_for_sampling(self) -> int:
-        """Enough to try every pair if tracing fails, also those that are not yet discovered."""
-        if self._must_be_whole:
-            return 0
-        if self.options.goal.discovering and self.options.budget and not self.history:
-            return self.budget // 2
-        return self.space.pairs
-
-    @property
-    def _must_be_whole(self) -> bool:
-        return bool(self.options.unless_traced or self._broken)
+        bound = self._shown_bound() if plan.guided else None
+        aim = self._aim(bound) / bound.regret if bound and bound.regret else 0.0
+        return traced.further_explorations(plan.further_limit, allowance, bound, aim)
 
     def _check_traceable(self) -> None:
-        if not (self._must_be_whole and self.traced.needs_samples):
+        if not (self._plan.must_be_whole and self.traced.needs_samples):
             return
-        if self._broken:
+        if self._plan.broken:
             self.sound = False
-            raise UnsoundError(self._broken)
+            raise UnsoundError(self._plan.broken)
         raise Untraceable(self.options.unless_traced)
 
     def _promise_broken_by(self, outcomes: Transitions) -> str | None:
@@ -189,7 +136,7 @@ class TracedRun(Run):
         traced = self.traced
         if traced.is_certain and traced.finished and traced.reach.is_nearly_complete():
             return self.sound
-        return super()._founded and bool(self.options.guarantee) and not self._must_be_whole
+        return super()._founded and bool(self.options.guarantee) and not self._plan.must_be_whole
 
     def _side_cost_means(self) -> dict[str, Floats]:
         return self.traced.blend.side_cost_means(super()._side_cost_means())

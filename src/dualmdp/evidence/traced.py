@@ -84,6 +84,7 @@ class TracedOutcomes:
         self._boxes: Boxes | None = None
         self.distrusted = False
         self.version = 0
+        self.least_probability = 1.0  # Of any box so far.
 
     @property
     def pairs(self) -> np.ndarray:
@@ -119,6 +120,7 @@ class TracedOutcomes:
             pairs["standing"], self._parts = Standing.GIVEN_UP, []
         elif len(outcomes):
             assert outcomes.weight is not None
+            self.least_probability = min(self.least_probability, outcomes.weight.min())
             self._parts.append(
                 _Part(
                     outcomes.pair.astype(np.int32),
@@ -171,6 +173,7 @@ class TracedOutcomes:
             {name: np.array(x, float).reshape(pair.shape) for name, x in stored["payoffs"]},
         )
         self._parts = [part] if len(pair) else []
+        self.least_probability = part.probability.min(initial=1.0)
         self.distrusted = bool(stored["distrusted"])
         self._changed()
 

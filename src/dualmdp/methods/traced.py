@@ -67,6 +67,13 @@ class Traced:
             return None
         return explorer.deepen(limit - self.outcomes.pairs["calls"], limit, allowance)
 
+    def explorations_beside_samples(self, limit: int, allowance: int) -> Explorations | None:
+        """Double the calls of the traced pairs that are falling behind the sampled ones."""
+        calls, usual = self.outcomes.pairs["calls"], self.blend.sizes[self.reach.pairs()].mean()
+        behind = self.blend.equivalent_sizes() < _AHEAD * usual
+        doubled = np.where(behind & (calls < _MOST_CALLS * usual), calls, 0)
+        return self._explorer.deepen(doubled, limit, allowance)
+
     def further_explorations(
         self, limit: int, allowance: int, bound: Bound | None, kept: float
     ) -> Explorations | None:
@@ -74,14 +81,7 @@ class Traced:
 
         It is to be brought to `kept` times its size.
         """
-        explorer, calls = self._explorer, self.outcomes.pairs["calls"]
-        if self.needs_samples:
-            usual = self.blend.sizes[self.reach.pairs()].mean()
-            behind = self.blend.equivalent_sizes() < _AHEAD * usual
-            return explorer.deepen(
-                calls * (behind & (calls < _MOST_CALLS * usual)), limit, allowance
-            )
-        calls = np.maximum(calls, limit)
+        explorer, calls = self._explorer, np.maximum(self.outcomes.pairs["calls"], limit)
         if bound is None:
             return explorer.deepen(calls, limit, allowance, explorer.even_depths())
         depths = explorer.depths(bound.estimate.model.pooled(bound.shares()), kept)
