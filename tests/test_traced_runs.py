@@ -203,6 +203,7 @@ def test_discovery_does_not_follow_a_tail_for_ever(table, goal, few_states):
     assert (result.certificate is None) == ("average" in goal)
     again = dm.evaluate({jobs: result.policy[jobs] for jobs in range(3)}, simulator, **goal)
     assert again.start_value == pytest.approx(result.start_value, rel=1e-4)
+    assert "taking the first action there" in str(again)
     with pytest.raises(dm.InputError, match="no action for state 1"):
         dm.evaluate({0: 0}, simulator, **goal)
 
@@ -221,6 +222,17 @@ def test_rare_moves_that_are_sure_to_happen_are_no_far_tail(goal, length, few_st
     if result.certificate:
         low, high = result.certificate.value_interval
         assert low <= true <= high
+
+
+def test_many_states_a_few_rare_moves_away_are_all_found(few_states, monkeypatch):
+    monkeypatch.setattr("dualmdp.allocation.traced_reach.NEGLIGIBLE", 1e-3)
+
+    def step(parts, action, rng):
+        worn = rng.choice(4, p=[0.005, 0.005, 0.005, 0.985])
+        return tuple(min(x + (i == worn), 7) for i, x in enumerate(parts)), sum(parts)
+
+    result = dm.learn(dm.Simulator(step, start=(0, 0, 0), actions=1), discount=0.999)
+    assert len(result.policy) == 8**3 and result.certificate.kind == "exact"
 
 
 def test_one_of_many_equally_likely_moves_is_not_rare(few_states, monkeypatch):

@@ -37,8 +37,9 @@ _ALWAYS_EXPLORED = 1000
 """So many states are explored however unlikely they are, or twice the likely ones if that is more.
 A small problem is then discovered completely."""
 
-_MOST_WIDENING = 8
-"""Up to so many times more are explored while the pairs that are left out matter."""
+_WIDENING, _MOST_ROOM = 8, 250_000
+"""While the pairs that are left out matter, so many times more states are explored, or this many in
+all if they are few moves from the start. A tail without end then costs seconds, and not hours."""
 
 
 @dataclass
@@ -84,8 +85,7 @@ class TracedReach(Reach):
         self.room = max(self.room, least)
         while True:
             wanted = untried & (self._by_pair(likely) | ~self._beyond_room(untried))
-            settled = wanted.any() or self.room >= _MOST_WIDENING * least
-            if settled or (self._counts.sizes == 0)[self.pairs()].any() or self._rest_is_remote():
+            if wanted.any() or not self._is_worth_widening(untried, least):
                 return wanted
             self.room *= 2
 
@@ -136,6 +136,15 @@ class TracedReach(Reach):
         first_pair, beyond = self._counts.space.first_pair, pairs.copy()
         beyond[: first_pair[min(self.room, len(first_pair) - 1)]] = False
         return beyond
+
+    def _is_worth_widening(self, untried: Bools, least: int) -> bool:
+        if (self.pairs() & (self._counts.sizes == 0)).any():
+            return False  # Until these are sampled, they would count as left out.
+        if self.room < _WIDENING * least:
+            return not self._rest_is_remote()
+        # A likelihood underflows after about a hundred rare moves, each of which takes a round.
+        near = (untried & self._by_pair(self._likelihood() > 0)).any()
+        return near and self.room < _MOST_ROOM and self.start_exposure() > _NEGLIGIBLE_EXPOSURE
 
     def _left_out(self) -> Bools:
         known = self._traced.are(Standing.TRACED) | (self._counts.sizes > 0)

@@ -84,6 +84,7 @@ SAMPLING = [
     ),
     *option("longest_run", int, "The most steps that a run can take, to certify --discount 1."),
     *START,
+    *option("noise", str, "traced, structured or independent. The default is traced."),
     *option("seed", int, "The same seed gives the same result."),
     *option("workers", int, "Processes that make the calls.", default=1),
 ]
@@ -91,7 +92,6 @@ SINGLE_RUN = [
     *option("time_limit", float, "Seconds after which no more calls are started."),
     *option("confidence", float, "The probability with which the certificate holds.", default=0.95),
     *option("guarantee", str, "asymptotic, rigorous or none.", default="asymptotic"),
-    *option("noise", str, "traced, structured or independent. The default is traced."),
     *option("scheduler", str, "A Dask scheduler to send the calls to.", metavar="ADDRESS"),
     *option("checkpoint", Path, "Keep the run in this file, and resume from it."),
     *option(

@@ -63,6 +63,12 @@ class GivenPolicy:
             self._matrix = self._answers if self._stages is None else self._staged(self._stages)
         return self._matrix
 
+    @property
+    def unanswered(self) -> int:
+        """The states in which the first action stands in, unless a result left those gaps."""
+        staged = isinstance(self._policy, StagedPolicy)
+        return 0 if staged else len({index for _, index, _ in self._gaps})
+
     def reported(self, solution: Solution) -> Solution:
         """The solution for `matrix`, without what was filled in."""
         if not self._gaps:

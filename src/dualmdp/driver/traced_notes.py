@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dualmdp.choosers.base import Given
 from dualmdp.core.solution import Conclusion, Status
 from dualmdp.evidence.traced import Standing
 from dualmdp.methods.traced import Traced
@@ -26,6 +27,12 @@ def on_tracing(traced: Traced, found: Conclusion) -> Iterator[str]:
         yield (
             "New states went on appearing down a far tail, and exploring stopped there. "
             f"The {found.solution.unlikely:,} at that edge are left without advice."
+        )
+    chooser = traced.composed.chooser
+    if isinstance(chooser, Given) and chooser.policy.unanswered:
+        yield (
+            f"The policy has no valid action in {chooser.policy.unanswered:,} of the states found, "
+            "which a run seldom reaches. These figures are for taking the first action there."
         )
     may_finish = not (sampled or traced.finished or found.solution.unlikely)
     if may_finish and not found.certificate and found.status != Status.INTERRUPTED:
