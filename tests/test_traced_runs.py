@@ -2,9 +2,11 @@
 
 import math
 import runpy
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -452,3 +454,19 @@ def test_a_random_duration_is_discounted_by_its_whole_law():
     assert dm.solve(simulator.model(), average=True).start_value == pytest.approx(0.5)
     with pytest.raises(dm.InputError, match="only the mean"):
         dm.solve(simulator.model(), discount=0.8)
+
+
+def stocked(stock, order, rng):
+    sold = min(stock + order, rng.poisson(1.0))
+    return min(stock + order - sold, 2), sold - 0.4 * order
+
+
+def test_the_kept_checkpoint_resumes_with_its_unopened_boxes(tmp_path):
+    """It was made with tolerance=0.5 and seed=1."""
+    path = shutil.copy(Path(__file__).parent / "stored" / "checkpoint-traced-2.dmdp", tmp_path)
+    simulator = dm.Simulator(stocked, states=3, actions=2, reward_range=(-1, 3))
+    kept = dm.learn(simulator, discount=0.9, tolerance=0.5, checkpoint=path)
+    assert kept.seed == 1 and kept.repeats > 0 and "unexplored" in str(kept)
+    resumed = dm.learn(simulator, discount=0.9, checkpoint=path)
+    assert resumed.calls > kept.calls and "unexplored" not in str(resumed)
+    assert resumed.start_value == pytest.approx(dm.learn(simulator, discount=0.9).start_value)

@@ -143,7 +143,7 @@ class TracedReach(Reach):
         if self.room < _WIDENING * least:
             return not self._rest_is_remote()
         # A likelihood underflows after about a hundred rare moves, each of which takes a round.
-        near = (untried & self._by_pair(self._likelihood() > 0)).any()
+        near = bool((untried & self._by_pair(self._likelihood() > 0)).any())
         return near and self.room < _MOST_ROOM and self.start_exposure() > _NEGLIGIBLE_EXPOSURE
 
     def _left_out(self) -> Bools:
