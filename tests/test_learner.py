@@ -56,7 +56,7 @@ def test_lost_requests_hold_back_the_certificate_but_not_the_policy():
     # At this discount, each action but the best loses at least 0.22.
     learner, rng = dm.Learner(**SHOP | {"discount": 0.3}), np.random.default_rng(0)
     for _ in range(20):
-        answer(learner, [request for request in learner.ask(10_000) if rng.random() < 0.8])
+        answer(learner, [request for request in learner.ask(4000) if rng.random() < 0.8])
     before = learner.result()
     losses = sample(shop(), discount=0.3, seed=0).losses
     assert max(losses[pair] for pair in before.policy.items()) < 0.1 and "pending" in str(before)

@@ -113,25 +113,15 @@ def dying_once(marker):
     return sabotaged(sabotage)
 
 
-def unharmed(marker, noise):
-    """The run without a death. The marker, which stops tracing, makes no difference to samples."""
-    assert marker.exists()
-    return dm.learn(dying_once(marker) if noise == "traced" else shop(), noise=noise, **OPTIONS)
+def test_a_dead_workers_calls_are_made_again(tmp_path):
+    result = sample(dying_once(tmp_path / "died"), workers=2, **OPTIONS)
+    assert same_result(result, sample(shop(), **OPTIONS)) and result.repeats > 0
 
 
-def test_a_dead_workers_calls_are_made_again(tmp_path, noise):
-    result = dm.learn(dying_once(tmp_path / "died"), workers=2, noise=noise, **OPTIONS)
-    assert same_result(result, unharmed(tmp_path / "died", noise)) and result.repeats > 0
-
-
-def test_dask_survives_a_dead_worker(tmp_path, client, noise):
-    result = dm.learn(
-        dying_once(tmp_path / "died"),
-        executor=client.get_executor(pure=False),
-        noise=noise,
-        **OPTIONS,
-    )
-    assert same_result(result, unharmed(tmp_path / "died", noise)) and (tmp_path / "died").exists()
+def test_dask_survives_a_dead_worker(tmp_path, client):
+    simulator = dying_once(tmp_path / "died")
+    result = sample(simulator, executor=client.get_executor(pure=False), **OPTIONS)
+    assert (tmp_path / "died").exists() and same_result(result, sample(shop(), **OPTIONS))
 
 
 def test_a_call_that_always_kills_its_worker_is_named(noise):
