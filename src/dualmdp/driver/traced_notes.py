@@ -6,6 +6,7 @@ import numpy as np
 
 from dualmdp.choosers.base import Given
 from dualmdp.core.solution import Conclusion, Status
+from dualmdp.core.units import Units
 from dualmdp.evidence.traced import Standing
 from dualmdp.methods.traced import Traced
 
@@ -61,7 +62,12 @@ def _at_the_end(traced: Traced, found: Conclusion) -> Iterator[str]:
             "The bound takes the unexplored outcomes to pay within the range of the others. To "
             "assume another, give reward_range."
         )
-    if found.status == Status.BUDGET_EXHAUSTED:
+    if found.status != Status.BUDGET_EXHAUSTED:
+        return
+    if traced.exact and isinstance(traced.composed.chooser, Given):
+        regret = Units.of(found.goal).amount(found.certificate.regret, ".3g")
+        yield f"The best policy does about {regret} better than this one."
+    else:
         yield "The bound is above the tolerance, and further calls would not lower it."
 
 
