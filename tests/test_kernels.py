@@ -142,7 +142,7 @@ def test_optimism_under_a_horizon_is_robust_backward_induction(fixed):
         returns = (reward + 0.9 * balls.best_future(values[0], -np.inf).bound).reshape(3, 2)
         values.insert(0, returns @ weight if fixed else returns.max(axis=1))
     mdp = unrolled(replace(balls.centre, final_values=final), 4)
-    staged = Balls(mdp, np.tile(balls.ending, 4), np.tile(balls.radius, 4), True)
+    staged = Balls(mdp, np.tile(balls.ending, 4), np.tile(balls.radius, 4), True, np.zeros(24))
     policy = sparse.csr_array(np.kron(np.eye(15, 12), weight)) if fixed else None
     found = optimism(
         staged, np.tile(reward, 4), Horizon(0.9, 4), -np.inf, policy, mdp.terminal_values
@@ -156,7 +156,9 @@ def test_the_optimistic_gain_is_where_a_charge_for_time_leaves_none(shift):
     centre = sparse.csr_array(rng.dirichlet(np.ones(3), 6))
     reward, shortest = shift + rng.normal(size=6), rng.uniform(0.5, 2, 6)
     mdp = MDP(np.arange(4) * 2, centre, reward, False, duration=1.1 * shortest)
-    balls = Balls(mdp, np.zeros(6), np.full(6, 0.02), False, (shortest, 1.2 * shortest))
+    balls = Balls(
+        mdp, np.zeros(6), np.full(6, 0.02), False, np.zeros(6), (shortest, 1.2 * shortest)
+    )
     gain = optimism(balls, reward, Average(), -np.inf).value[0]
     charged, bias = reward - np.minimum(gain * shortest, gain * 1.2 * shortest), np.zeros(3)
     for _ in range(200):
