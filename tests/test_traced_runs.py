@@ -402,6 +402,7 @@ def test_the_model_of_a_step(problem, tmp_path):
     traced.to_csv(tmp_path / "model.csv")
     read = dm.read_model(tmp_path / "model.csv", duration=traced.duration)
     assert len(read.states) == len(traced.states)
+    assert not traced.to_frame().drop(columns="probability").duplicated().any()
     values = [dm.solve(x, **problem.criterion).start_value for x in (traced, problem.model)]
     assert values[0] == pytest.approx(values[1], rel=1e-6)
 

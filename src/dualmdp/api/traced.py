@@ -26,7 +26,7 @@ def model_of(simulator: Simulator, arguments: dict[str, Any]) -> Model:
         )
     traced, notes = Session(simulator, arguments | {"discount": _DISCOUNT}).trace()
     _refuse_if_incomplete(traced)
-    space, boxes = traced.outcomes.space, traced.outcomes.boxes()
+    space, boxes = traced.outcomes.space, traced.outcomes.boxes().merged()
     if most := traced.outcomes.unexplored.max():
         notes = (f"The model leaves out up to {most:.2g} of a pair's probability.", *notes)
     costs = {name: 0.0 - x for name, x in boxes.payoffs.items() if name is not None}

@@ -7,7 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, by_group, offsets, sparse, with_room
+from dualmdp.core.arrays import (
+    Bools,
+    Floats,
+    Ints,
+    Sparse,
+    by_group,
+    offsets,
+    owners,
+    sparse,
+    with_room,
+)
 from dualmdp.core.mdp import END
 from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.core.space import Space
@@ -60,6 +70,22 @@ class Boxes:
 
     def mean(self, amounts: Floats | Bools) -> Floats:
         return by_group(np.add, self.chance * amounts, self.first)
+
+    def merged(self) -> "Boxes":
+        """With one box for each distinct outcome of a pair."""
+        factor = [] if self.factor is None else [self.factor]
+        keys = [*factor, *self.payoffs.values(), self.next_state, owners(self.first)]
+        order = np.lexsort(keys)
+        differs = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
+        begins = np.flatnonzero(np.append(True, differs))
+        kept = order[begins]
+        return Boxes(
+            begins.searchsorted(self.first),
+            np.add.reduceat(self.probability[order], begins),
+            self.next_state[kept],
+            {name: amounts[kept] for name, amounts in self.payoffs.items()},
+            None if self.factor is None else self.factor[kept],
+        )
 
     def transitions(self, states: int, discounted: bool = False) -> Sparse:
         goes_on, weight = self.next_state != END, self.chance
