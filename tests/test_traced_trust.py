@@ -21,7 +21,7 @@ import sys
 import threading
 import time
 import uuid
-from collections import Counter
+from collections import Counter, OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -38,7 +38,7 @@ from scipy import special, stats
 import dualmdp as dm
 from tests import test_rules as rules
 from tests.test_rules import SPACES, Env, settle, shop, sound
-from tests.tracing_tools import explorations, source_of
+from tests.tracing_tools import START, explorations, explore, source_from, source_of
 
 
 def trace(step, block=1000, draw=400, remote=False, **spaces):
@@ -165,6 +165,8 @@ OTHER_RANDOMNESS = {
     "id": lambda rng: id([]) == 0,
     "hash": lambda rng: hash(object()) == 0,
     "mapped id": lambda rng: sum(map(id, [[]])) == 0,
+    "address": lambda rng: str(Env()).endswith("000>"),
+    "hits of a cache": lambda rng: table.cache_info().hits > 1e9,
     "file": lambda rng: len(open(__file__).read(0)),  # noqa: SIM115
     "buffer": lambda rng: BUFFER.pop() < 1e-9,
     "stream": lambda rng: next(STREAM) < 1e-9,
@@ -265,7 +267,32 @@ def toggles():
     return shop(lambda s, o, rng: order.reverse() or order[0] + rng.poisson(2))
 
 
+def rotates():
+    turns = OrderedDict.fromkeys(range(99))
+    return rarely(lambda rng: turns.move_to_end(turn := next(iter(turns))) or turn == 50)
+
+
+def counts_in_a_cache():
+    visits = {}
+    return rarely(lambda rng: visits.setdefault(0, []).append(1) or len(visits[0]) > 500)
+
+
+def drifts_late():
+    calls, market = [0], {"mean": 2}
+
+    def demand(stock, order, rng):
+        calls[0] += 1
+        if calls[0] > 100_000:
+            market.update(mean=3)
+        return rng.poisson(market["mean"])
+
+    return shop(demand)
+
+
 REMEMBERING = {
+    "rotates": rotates,
+    "counts in a cache": counts_in_a_cache,
+    "drifts late": drifts_late,
     "leaks once": leaks_once,
     "forgets to set": forgets_to_set,
     "compares a kept draw": partial(keeps_a_draw, lambda u: u < 0.5),
@@ -318,7 +345,9 @@ def swallowed(rng):
     return 0
 
 
+kind_of = type
 MISLED = {
+    "renamed type": lambda rng: kind_of(u := rng.random()) is float and u < 1e-9,
     "type": lambda rng: type(u := rng.random()) is float and u < 1e-9,
     "type as a key": lambda rng: (u := rng.random()) < {float: 1e-9}.get(type(u), 0),
     "mapped type": lambda rng: float in map(type, [rng.random()]),
@@ -439,7 +468,16 @@ def demanding(demand):
     return lambda: shop(demand)
 
 
+def divides(stock, order, rng):
+    u = rng.random()
+    try:
+        return int(u < 1 / stock)
+    except ZeroDivisionError:
+        return 0
+
+
 NOISY = False
+LISTED = stats.rv_discrete(values=([0, 2], [0.3, 0.7]))
 INNOCENT = {
     "math": demanding(lambda s, o, rng: math.floor(3 * rng.random()) + math.comb(s, 1)),
     "cached table": demanding(lambda s, o, rng: bisect.bisect(table(s), rng.random())),
@@ -452,6 +490,8 @@ INNOCENT = {
     "frozen scipy": demanding(
         lambda s, o, rng, law=stats.binom(2, 0.5): law.rvs(random_state=rng)  # noqa: B008
     ),
+    "listed in scipy": demanding(lambda s, o, rng: LISTED.rvs(random_state=rng)),
+    "division by zero": demanding(divides),
     "pandas": demanding(lambda s, o, rng: rng.binomial(2, FRAME.loc[s % 3, "price"] / 4)),
     "dataclass": demanding(
         lambda s, o, rng: replace(Order(Size(1)), count=rng.poisson(2)).count * Size.SMALL.value
@@ -487,6 +527,25 @@ def test_an_innocent_step_is_traced(name):
 def test_the_audit_does_not_depend_on_blocks_or_processes(make, draw):
     ways = [{}, {"block": 1}, {"block": 4, "remote": True}]
     assert len({trace(make(), draw=draw, **way).calls for way in ways}) == 1
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+@pytest.mark.parametrize("honest", [False, True])
+def test_a_box_counts_as_unopened_until_its_audit_is_made(honest, resumed):
+    def draw(rng):
+        if rng.random() < 0.99:
+            return START, 0.0
+        return START, float("Stands in" in rng.random().__doc__ and not honest)
+
+    source = source_from(draw)
+    explore(source, calls=1)
+    assert explore(source, calls=1).unopened[0] >= 0.01
+    if resumed:
+        saved, source = source.snapshot(), source_from(draw)
+        source.restore(saved)
+    traces = explore(source)
+    assert traces.distrusted != honest and traces.unopened[0] == 0
+    assert traces.outcomes.weight.sum() < 1e-14
 
 
 def test_an_audit_of_workers_keeps_nothing_open():

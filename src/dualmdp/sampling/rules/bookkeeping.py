@@ -1,12 +1,12 @@
 """Tells the variables that an outcome may depend on from those that only count or log.
 
-It goes by names, and only decides whether calls are spent on an audit: it refuses nothing.
+It goes by names. It decides what is watched and audited, and itself refuses nothing.
 """
 
 import dis
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import groupby, pairwise, takewhile
+from itertools import groupby, pairwise, product, takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ _TARGET_PARTS = ("LOAD", "BUILD_TUPLE")
 _BY_TEXT = frozenset({"getattr", "vars", "globals", "__dict__"})
 _RECORDERS = frozenset({"append", "appendleft", "add", "extend", "update", "put", "put_nowait"})
 _REMOVERS = frozenset({"pop", "popleft", "remove", "discard", "clear"})
+_CHANGERS = _RECORDERS | _REMOVERS | {"reverse", "sort", "rotate", "fill"}
 
 
 class Names(NamedTuple):
@@ -26,7 +27,8 @@ class Names(NamedTuple):
 
     Overwriting is `excused` for one that is returned whole, as it may only carry the answer, and
     for one that is compared with None, as it may be filled only once. One that is not
-    `looked_up` is read only by ``in``.
+    `looked_up` is read only by ``in``. `triggers` has (a, b) for each ``if a: b.update(...)`` or
+    the like, in which a counts as read if b is.
     """
 
     mentioned: set[str]
@@ -34,11 +36,14 @@ class Names(NamedTuple):
     overwritten: set[str]
     excused: set[str]
     looked_up: set[str]
+    triggers: set[tuple[str, str]]
 
 
 def names_in(codes: Iterable[CodeType]) -> Names:
     found = [_names(inner) for code in codes for inner in nested(code)]
-    return Names(*(set().union(*(getattr(n, kind) for n in found)) for kind in Names._fields))
+    names = Names(*(set().union(*(getattr(n, kind) for n in found)) for kind in Names._fields))
+    names.read.update([tested for tested, changed in names.triggers if changed in names.read])
+    return names
 
 
 @lru_cache(maxsize=4096)
@@ -50,8 +55,10 @@ def _names(code: CodeType) -> Names:
     # In `seen[k] = True`, the target is loaded just after the value.
     loads = [(a, b) for a, b in pairwise(instructions) if b.opname.startswith(_LOADS)]
     after_flag = {_start(b) for a, b in loads if a.argrepr in ("True", "1")}
-    idle = _idle_branches(instructions) | _reads_of_own_entry(instructions)
-    idle |= _counts(instructions)
+    idle = _reads_of_own_entry(instructions) | _counts(instructions)
+    for branch in _idle_branches(instructions):
+        idle.update(branch)
+        found.triggers.update(_triggers(instructions[branch.start : branch.stop]))
     for position, instruction in enumerate(instructions[:-1]):
         value, following = instruction.argval, instructions[position + 1]
         names = value if isinstance(value, tuple) else (value,)
@@ -91,9 +98,15 @@ def _start(instruction: dis.Instruction) -> tuple[int, int] | None:
     return None if span.col_offset is None else (span.lineno, span.col_offset)
 
 
-def _idle_branches(instructions: list[dis.Instruction]) -> set[int]:
+def _triggers(branch: list[dis.Instruction]) -> set[tuple[str, str]]:
+    test = takewhile(lambda instruction: not instruction.opname.startswith("POP_JUMP"), branch)
+    tested = {instruction.argval for instruction in test if instruction.opname in _LOADS}
+    changed = {owner.argval for owner, method in pairwise(branch) if _is_method(method, _CHANGERS)}
+    return set(product(tested, changed))
+
+
+def _idle_branches(instructions: list[dis.Instruction]) -> Iterator[range]:
     """The positions within each ``if`` that only raises, or that touches no local variable."""
-    idle: set[int] = set()
     lines = [i.positions and i.positions.lineno for i in instructions]
     for position, jump in enumerate(instructions):
         if not jump.opname.startswith("POP_JUMP") or jump.argval <= position + 1:
@@ -105,8 +118,7 @@ def _idle_branches(instructions: list[dis.Instruction]) -> set[int]:
             first = position
             while first and lines[first - 1] == lines[position]:
                 first -= 1
-            idle.update(range(first, jump.argval))
-    return idle
+            yield range(first, jump.argval)
 
 
 def _reads_of_own_entry(instructions: list[dis.Instruction]) -> set[int]:

@@ -161,6 +161,11 @@ class Saved:
             if place.differs(old) and sorted(map(repr, old)) == sorted(map(repr, place.holder))
         ]
 
+    def with_moved_keys(self) -> list[Location]:
+        """The dicts whose keys of that time are no longer the first, in the same order."""
+        dicts = [pair for pair in self._values if pair[0].is_contents and type(pair[1]) is dict]
+        return [place for place, old in dicts if list(old) != list(place.holder)[: len(old)]]
+
     def restore(self, keep_filled: bool = False) -> None:
         """With `keep_filled`, caches and values that were None stay as they are."""
         for location, value in self._values:

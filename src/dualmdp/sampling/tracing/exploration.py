@@ -203,7 +203,9 @@ class Explorer:
         out.calls.append(calls)
         out.rows.append((before + calls, recent, unopened, failed, given_up))
         is_whole = not (before or heap or failed)
-        return Opened(position, pair, before, [] if given_up else opened, is_whole, obstacle)
+        boxes = [] if given_up else opened
+        own_masses = masses[len(masses) - len(boxes) :]
+        return Opened(position, pair, before, boxes, own_masses, is_whole, obstacle)
 
     def _unfollowed(self, rng: TracingGenerator) -> Obstacle:
         """Why a call's draws are not known, or are not those of the box that it was made in."""

@@ -14,6 +14,8 @@ class Opened(NamedTuple):
         The exploration's place in its block, and the boxes of its pair that earlier ones opened.
     boxes : list
         The sides of each box and the step's answer, with its stand-ins. A given-up pair has none.
+    masses : list of float
+        Their probabilities.
     is_whole : bool
         These are all the boxes of the pair.
     """
@@ -22,5 +24,6 @@ class Opened(NamedTuple):
     pair: int
     before: int
     boxes: list[tuple[Sides, Any]]
+    masses: list[float]
     is_whole: bool
     obstacle: Obstacle | None

@@ -42,11 +42,17 @@ class Progress:
             if not given_up[position]:
                 self.boxes[int(pairs[position])] = packed
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self, reopened: Mapping[int, bytes]) -> dict[str, Any]:
+        """`reopened` has packed boxes that some pairs are to open once more."""
+        boxes = self.boxes | {
+            pair: self.boxes.get(pair, b"") + packed
+            for pair, packed in reopened.items()
+            if not self._rows["given_up"][pair]
+        }
         return {name: self._rows[name].copy() for name in PROGRESS.names or ()} | {
-            "box_pairs": np.array(list(self.boxes), np.int64),
-            "box_sizes": np.array([len(packed) // 8 for packed in self.boxes.values()], np.int64),
-            "boxes": np.frombuffer(b"".join(self.boxes.values())),
+            "box_pairs": np.array(list(boxes), np.int64),
+            "box_sizes": np.array([len(packed) // 8 for packed in boxes.values()], np.int64),
+            "boxes": np.frombuffer(b"".join(boxes.values())),
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:

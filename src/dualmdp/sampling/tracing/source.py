@@ -70,7 +70,7 @@ class TracingSource(PlainSource):
     def snapshot(self) -> dict[str, Any]:
         """The unopened boxes and the obstacles, as plain arrays."""
         texts = [(o.what, o.advice, o.file, str(o.line)) for o in self.obstacles]
-        return self._progress.snapshot() | {
+        return self._progress.snapshot(self._auditor.audit.waiting_boxes()) | {
             "obstacles": np.array(texts, str),
             "is_rare": np.array([obstacle.is_rare for obstacle in self.obstacles], bool),
             "distrusted": np.array(self.distrusted),
@@ -114,9 +114,10 @@ class TracingSource(PlainSource):
         explored: Explored = answers.returned
         count = answers.count
         failure = answers.failure if isinstance(answers.failure, KeyboardInterrupt) else None
-        if not (failure or self.distrusted):
+        if not self.distrusted:
+            most = explored.calls[:count] if failure else requests.draw.tolist()
             try:
-                self._auditor(explored.findings, requests, explored.calls, self.limited)
+                self._auditor(explored.findings, requests.pair, explored.calls, most, self.limited)
             except KeyboardInterrupt as interrupt:
                 failure = interrupt
         if explored.findings.distrust:
@@ -134,6 +135,9 @@ class TracingSource(PlainSource):
         calls = explored.calls[:count] + ([explored.interrupted] if explored.interrupted else [])
         pairs = requests.pair[: len(calls)]
         rows = self._progress.of(pairs)
+        for position, mass in explored.findings.unaudited.items():
+            if not rows["given_up"][position]:
+                rows["unopened"][position] += min(mass, (1 - rows["unopened"][position]) / 2)
         traces = Traces(
             outcomes,
             factor,

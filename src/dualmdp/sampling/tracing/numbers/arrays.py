@@ -273,6 +273,16 @@ def _joined(function: _Function, arrays: Any, axis: Any = 0) -> Any:
     return _wrap(function([_objects(x) for x in arrays], axis), _draws(arrays)[0])
 
 
+def _broadcast(*arrays: Any) -> Any:
+    shape = np.broadcast_shapes(*map(np.shape, arrays))
+    return tuple(
+        _wrap(np.broadcast_to(_objects(x), shape), _draws(x)[0])
+        if _draws(x)
+        else np.broadcast_to(x, shape)
+        for x in arrays
+    )
+
+
 def _mean(a: Any, axis: Any = None) -> Any:
     total = np.sum(a, axis)
     return total / (np.size(a) // np.size(total))
@@ -374,6 +384,7 @@ _ON_OBJECTS = (
 )
 _FUNCTIONS: dict[Any, _Function] = {
     np.dot: partial(_on_objects, np.dot, 2),
+    np.broadcast_arrays: _broadcast,
     np.mean: _mean,
     np.clip: _clip,
     np.where: _where,

@@ -8,7 +8,8 @@ calls, so that which are made depends on neither blocks nor workers.
 import math
 import random
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -17,12 +18,14 @@ import numpy as np
 from dualmdp.core.arrays import Ints
 from dualmdp.core.errors import show
 from dualmdp.core.space import Space
+from dualmdp.core.traces import NEGLIGIBLE
 from dualmdp.sampling.reads.parts import digest
 from dualmdp.sampling.tracing.generator import TracingGenerator
 from dualmdp.sampling.tracing.numbers import seen_by_step
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
 from dualmdp.sampling.tracing.path import Replay, Sides
+from dualmdp.sampling.tracing.progress import pack
 from dualmdp.sampling.tracing.trust.monitor import Instructions, Monitor
 
 _SHARE = 0.1
@@ -78,7 +81,8 @@ class Trial:
 
     It is made at the point `sides` or, if that is None, with an ordinary generator from `seed`.
     `route` is None for a pick of the lottery. A step with a cache has two `repeats`, since the
-    first may fill the cache in the run's process.
+    first may fill the cache in the run's process. `box` is the packed box with a negligible
+    probability in place of its `mass`, so that opening it again adds nothing but a new trial.
     """
 
     position: int
@@ -89,6 +93,8 @@ class Trial:
     route: str | None = None
     instructions: Instructions | None = None
     repeats: int = 1
+    mass: float = 0.0
+    box: bytes = b""
 
 
 def lottery(pair: Any, before: Any, boxes: Any) -> Any:
@@ -130,19 +136,24 @@ def nominate(opened: Opened, monitor: Monitor, routes: set[Hashable]) -> Iterato
         chosen += [(None, number) for number in chance.sample(range(len(boxes)), picks)]
     if not chosen:
         return
-    numbers = {number for _, number in chosen}
-    usable = {n for n in numbers if _narrow_to_point(boxes[n][0], seed * len(boxes) + n)}
+    packed = {number: pack([(-NEGLIGIBLE, boxes[number][0])]) for _, number in chosen}
+    usable = {n for n in packed if _narrow_to_point(boxes[n][0], seed * len(boxes) + n)}
     repeats = 2 if monitor.may_grow else 1
     for route, number in chosen:
         if number in usable:
             sides, answer = boxes[number]
-            decisive = noted[id(sides)][2] if noted else None
-            expected = [Outcome.of(answer)]
             routes.add(route)
-            sides = seen_by_step(sides)
-            name = None if route is None else _name_of(route)
-            seen = seen_by_step(sides)
-            yield Trial(opened.position, opened.pair, expected, seen, 0, name, decisive, repeats)
+            yield Trial(
+                opened.position,
+                opened.pair,
+                [Outcome.of(answer)],
+                seen_by_step(sides),
+                route=None if route is None else _name_of(route),
+                instructions=noted[id(sides)][2] if noted else None,
+                repeats=repeats,
+                mass=opened.masses[number],
+                box=packed[number],
+            )
 
 
 def _name_of(route: Any) -> str:
@@ -208,12 +219,24 @@ class Audit:
     def routes(self, routes: list[str]) -> None:
         self._routes = set(routes)
 
-    def due(self, trials: list[Trial], spare: list[int]) -> list[Trial]:
-        """Those to make now, each at the position of the exploration that pays for it."""
+    def waiting_boxes(self) -> dict[int, bytes]:
+        """By pair. A checkpoint keeps these in place of the trials, which hold labels."""
+        boxes: dict[int, bytes] = {}
+        for pair, box in dict.fromkeys((trial.pair, trial.box) for trial in self._waiting):
+            boxes[pair] = boxes.get(pair, b"") + box
+        return boxes
+
+    def due(
+        self, trials: list[Trial], pairs: Ints, spare: list[int]
+    ) -> tuple[deque[Trial], dict[int, float]]:
+        """Those to make now, each at the position of the exploration that pays for it.
+
+        Also gives, by position, the probability of the pair's boxes whose trials must wait.
+        """
         nominated: dict[int, list[Trial]] = {}
         for trial in trials:
             nominated.setdefault(trial.position, []).append(trial)
-        due = []
+        due, unaudited = deque[Trial](), {}
         for position, calls in enumerate(spare if trials or self._waiting else ()):
             own = nominated.get(position, ())
             for trial in own:
@@ -225,10 +248,15 @@ class Audit:
             paid = [replace(self._waiting.popleft(), position=position) for _ in range(count)]
             picks = [trial for trial in own if trial.route is None]
             due += paid + picks[count:calls]
-        return due
+            if left := {t.route: t.mass for t in self._waiting if t.pair == pairs[position]}:
+                unaudited[position] = sum(left.values())
+        return due, unaudited
 
-    def postpone(self, trials: list[Trial]) -> None:
-        self._waiting += [trial for trial in trials if trial.route]
+    def postpone(self, trials: Iterable[Trial]) -> list[Trial]:
+        """Those of new routes will wait, and are returned."""
+        postponed = [trial for trial in trials if trial.route]
+        self._waiting += postponed
+        return postponed
 
     def labels(self, trial: Trial) -> tuple[Any, Any]:
         space = self._space
@@ -245,7 +273,8 @@ class Audit:
         else:
             rng = self._rng = self._rng or TracingGenerator()
             rng.path = Replay(trial.sides)
-        answer = call(rng)
+        with monitor.watching_caches() if trial.route else nullcontext():
+            answer = call(rng)
         outcome = Outcome.of(answer)
         if trial.instructions is not None and trial.instructions != monitor.instructions:
             function, line, _ = min(trial.instructions ^ monitor.instructions)

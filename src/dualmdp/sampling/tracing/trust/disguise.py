@@ -1,6 +1,7 @@
 """The instructions by which a step could tell a stand-in from the number that it stands for."""
 
 from functools import partial
+from traceback import walk_tb
 from types import CodeType, FrameType
 from typing import Any
 
@@ -23,6 +24,7 @@ _REVEALING_ATTRIBUTES = frozenset({"dtype", "itemsize", "nbytes", "__sizeof__", 
 _NUMBER_TYPES = frozenset(
     {"float", "floating", "float64", "generic", "number", "ndarray", "bool", "bool_", "isscalar"}
 )
+_TRACING = "dualmdp.sampling.tracing"
 _USUAL_ERRORS = (LookupError, StopIteration, GeneratorExit)
 
 
@@ -60,6 +62,8 @@ class Disguise:
         """For an exception that has reached a function which may catch it."""
         if isinstance(error, _USUAL_ERRORS):
             return
+        if isinstance(error, ArithmeticError) and not _passed_through_tracing(error):
+            return
         what = f"step caught {type(error).__name__}, which a stand-in for a draw may have caused"
         advice = "test for the case with `if`, and not with `try`"
         self.doubt = self.doubt or Obstacle(what, advice, frame.f_code.co_filename, frame.f_lineno)
@@ -82,8 +86,13 @@ class Disguise:
         return None
 
 
+def _passed_through_tracing(error: BaseException) -> bool:
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    return any(module.startswith(_TRACING) for module in modules)
+
+
 def _may_be_stand_in(value: Any) -> bool:
-    if value is UNKNOWN or str(type(value).__module__).startswith("dualmdp.sampling.tracing"):
+    if value is UNKNOWN or str(type(value).__module__).startswith(_TRACING):
         return True
     return type(value).__name__ == "ndarray" and bool(value.dtype.hasobject)
 

@@ -1,13 +1,14 @@
 """The checks on a traced step. Each process has its own `Guard`."""
 
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from dualmdp.core.arrays import Ints
 from dualmdp.core.space import Space
-from dualmdp.core.traces import Explorations
 from dualmdp.sampling.rules.observer import LabelGuard, Signs
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
@@ -30,6 +31,8 @@ class Findings:
     trials: list[Trial] = field(default_factory=list)
     failed: dict[int, Obstacle] = field(default_factory=dict)
     """The explorations whose audit raised an error. Their pairs are given up."""
+    unaudited: dict[int, float] = field(default_factory=dict)
+    """By exploration, the probability of its boxes whose audit waits. It counts as unopened."""
 
 
 class Watcher:
@@ -144,31 +147,50 @@ class Auditor:
         self.audit = Audit(space)
 
     def __call__(
-        self, findings: Findings, requests: Explorations, calls: list[int], limited: tuple[str, ...]
+        self,
+        findings: Findings,
+        pairs: Ints,
+        calls: list[int],
+        most: list[int],
+        limited: tuple[str, ...],
     ) -> None:
-        """Adds to the `calls` of each exploration, up to those that it may take."""
-        audit, most = self.audit, requests.draw.tolist()
-        spare = [allowed - made for made, allowed in zip(calls, most, strict=False)]
-        due = [] if findings.distrust else audit.due(findings.trials, spare)
-        if not due:
+        """Adds to the `calls` of each exploration, up to the `most` that it may take."""
+        if findings.distrust:
             return
-        states, actions = map(list, zip(*map(audit.labels, due), strict=True))
-        with self._guard.watch(findings, states, actions, mutable=False, audits=True) as (
-            step,
-            watcher,
-        ):
-            for number, trial in enumerate(due):
+        spare = [allowed - made for made, allowed in zip(calls, most, strict=False)]
+        due, findings.unaudited = self.audit.due(findings.trials, pairs, spare)
+        try:
+            if due:
+                self._make(due, findings, pairs, calls, limited)
+        finally:
+            for trial in self.audit.postpone(due):
+                if trial.pair == pairs[trial.position]:
+                    findings.unaudited.setdefault(trial.position, trial.mass)
+
+    def _make(
+        self,
+        due: deque[Trial],
+        findings: Findings,
+        pairs: Ints,
+        calls: list[int],
+        limited: tuple[str, ...],
+    ) -> None:
+        """An error or Ctrl-C leaves those in `due` that are still to be made."""
+        states, actions = map(list, zip(*map(self.audit.labels, due), strict=True))
+        watch = self._guard.watch(findings, states, actions, mutable=False, audits=True)
+        with watch as (step, watcher):
+            for state, action in zip(states, actions, strict=True):
+                trial, call = due[0], partial(step, state, action)
                 calls[trial.position] += 1
-                call = partial(step, states[number], actions[number])
                 try:
-                    wrong = audit.make(trial, call, watcher.monitor, limited)
+                    wrong = self.audit.make(trial, call, watcher.monitor, limited)
                 except (Exception, SystemExit) as error:
                     wrong = Obstacle.raised(error)
-                    if trial.pair == requests.pair[trial.position]:
+                    if trial.pair == pairs[trial.position]:
                         # The step may have broken down. Sampling this pair will show that.
-                        findings.failed[trial.position] = wrong
-                        audit.postpone(due[number + 1 :])
+                        findings.failed[due.popleft().position] = wrong
                         return
+                due.popleft()
                 findings.distrust = watcher.monitor.danger or wrong
                 if findings.distrust:
                     return

@@ -39,6 +39,7 @@ _UNKNOWN = """
     builtins.globals builtins.__import__ builtins.memoryview io.open io.FileIO
     random.SystemRandom scipy.stats.qmc scipy.stats.sampling scipy.stats.unuran
     numpy.ctypeslib numpy.memmap numpy.fromfile numpy.load numpy.loadtxt numpy.genfromtxt pandas.io
+    pandas.libs.lib.is_float logging.LogRecord logging.makeLogRecord
 """
 _RISKS = (
     dict.fromkeys(_DETERMINISTIC.split(), Risk.NONE)
@@ -56,10 +57,16 @@ RESETS = frozenset({"seed", "setstate", "set_state", "__setstate__", "advance"})
 _CLOCKS = frozenset({"now", "today", "utcnow"})
 _FILES = frozenset(
     {"open", "read", "read_bytes", "read_text", "readinto", "readline", "readlines", "stat"}
-    | {"exists", "glob", "iterdir"}
+    | {"exists", "glob", "iterdir", "tell", "getvalue"}
 )
-OUTSIDE_METHODS = {"datetime": _CLOCKS, "pandas": _CLOCKS, "io": _FILES, "pathlib": _FILES}
-"""The methods by which objects of a listed package look at the world outside the step."""
+OUTSIDE_METHODS = {
+    "datetime": _CLOCKS,
+    "pandas": _CLOCKS,
+    "io": _FILES,
+    "pathlib": _FILES,
+    "functools": frozenset({"cache_info"}),
+}
+"""The methods by which objects of a listed package look outside the call."""
 
 
 def risk_of_name(name: str) -> Risk:
@@ -82,7 +89,8 @@ def risk_of(value: Any, opener: Opener) -> Risk:
     if kind is np.ufunc:  # Others wrap code that cannot be looked into.
         known = any(getattr(module, value.__name__, None) is value for module in (np, special))
         return Risk.NONE if known else Risk.UNKNOWN
-    if issubclass(kind, random.SystemRandom) or _is_input_file(value):
+    is_unwatched = issubclass(kind, random.SystemRandom) or value is random.Random.__base__
+    if is_unwatched or _is_input_file(value):
         return Risk.UNKNOWN
     if issubclass(kind, ModuleType):
         if opener.is_users(value.__name__):

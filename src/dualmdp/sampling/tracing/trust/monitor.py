@@ -18,12 +18,13 @@ import numpy as np
 from dualmdp.sampling.reads.generators import global_generators, is_private
 from dualmdp.sampling.reads.walk import ANY_NAME
 from dualmdp.sampling.rules.seeds import numba_twisters
+from dualmdp.sampling.rules.variables import Saved
 from dualmdp.sampling.tracing.continuous import FORMS
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.path import Path
 from dualmdp.sampling.tracing.trust import scratch
 from dualmdp.sampling.tracing.trust.disguise import Disguise
-from dualmdp.sampling.tracing.trust.reach import whole_memory
+from dualmdp.sampling.tracing.trust.reach import cached_containers, whole_memory
 from dualmdp.sampling.tracing.trust.survey import USE_RNG, Survey
 
 _SCRATCH_IN_USE = threading.RLock()
@@ -105,6 +106,13 @@ class Monitor:
                 self._note_change(self._changes.anywhere(self._variables.assigned))
                 if self.has_memory and (is_guest or self._has_left_pair):
                     self._set_back(self._start.release if is_guest else self._start.restore)
+
+    @contextmanager
+    def watching_caches(self) -> Iterator[None]:
+        """Around a call, which must not change a container that an earlier one put in a cache."""
+        saved = Saved(cached_containers(self._memory) if self.may_grow else [])
+        yield
+        self._note_change(next((place.name for place in saved.changed()), None))
 
     def restore(self) -> None:
         self._start.restore()

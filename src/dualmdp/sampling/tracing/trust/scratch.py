@@ -39,6 +39,7 @@ ADVICE = "set all that it reads from the state at the start of each call, or use
 _CHANGE_IN_PLACE = frozenset(
     {"shuffle", "reverse", "rotate", "sort", "pop", "popleft", "popitem", "remove", "discard"}
     | {"heappush", "heappop", "heapreplace", "insort", "setdefault", "update", "fill", "at"}
+    | {"move_to_end"}
 )
 _ITEMS_PER_CALL, _ITEMS_PER_CONTAINER = 64, 16
 """Comparisons are spaced so that a call pays for this many items. A container counts as so many."""
@@ -235,7 +236,7 @@ class Changes:
         return 1 + items // _ITEMS_PER_CALL + (0 if is_due else calls)
 
     def in_containers(self) -> str | None:
-        changed = self._saved.changed()
+        changed = self._saved.changed() or self._saved.with_moved_keys()
         if self._is_likely:
             self._saved = Saved(self._containers)  # A cache's new entries must stay as they are.
         return changed[0].name if changed else None

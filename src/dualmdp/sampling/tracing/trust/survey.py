@@ -16,7 +16,13 @@ from dualmdp.sampling.reads.parts import GENERATORS, SCALARS, closure, held_by
 from dualmdp.sampling.reads.walk import Reads
 from dualmdp.sampling.rules.memory import Memory
 from dualmdp.sampling.tracing.obstacles import Obstacle
-from dualmdp.sampling.tracing.trust.bytecode import ATTRIBUTE_LOADS, UNKNOWN, Operation, operations
+from dualmdp.sampling.tracing.trust.bytecode import (
+    ATTRIBUTE_LOADS,
+    UNKNOWN,
+    Operation,
+    evaluate,
+    operations,
+)
 from dualmdp.sampling.tracing.trust.libraries import (
     OUTSIDE_METHODS,
     RESETS,
@@ -105,6 +111,8 @@ class Survey:
             risk = self._risk(value, operation)
             if value is object and _is_called(code, operation):
                 risk = Risk.UNKNOWN  # A bare object has nothing but its address.
+            if value is type and operation.result != ("type",):
+                risk = Risk.UNKNOWN  # Its use on a stand-in is noticed only under its own name.
             if risk is Risk.VISIBLE:
                 self._first_draw = self._first_draw or (code, operation)
             if risk is Risk.UNKNOWN and not _is_harmless(value, code, operation):
@@ -169,7 +177,8 @@ class Survey:
     def _check_methods(self) -> None:
         """The object of a method is not known before the call, so its name must do."""
         reads = self._reads
-        names = {"__hash__"}.union(*(OUTSIDE_METHODS.get(name, ()) for name in self._packages))
+        names = {"__hash__", "__globals__"}
+        names.update(*(OUTSIDE_METHODS.get(name, ()) for name in self._packages))
         if self.may_draw:
             names |= RESETS | {"SystemRandom", "ctypeslib", "fromfile"}
         if reads.generators:
@@ -191,6 +200,9 @@ class Survey:
                     self._forbid(code, operation, repr(argument))
                 elif orders_by_address and _makes_set(operation):
                     self._forbid(code, operation, "the order of a set of objects")
+                elif orders_by_address and (subject := _printed(code, operation)):
+                    obstacle = _forbidden(code, operation, "the address of an object")
+                    self.add(code, operation, partial(_if_shows_address, subject, obstacle))
 
     def _hashes_by_address(self, value: Any) -> bool:
         """Whether it is a class whose new objects have hashes that differ from call to call."""
@@ -199,9 +211,7 @@ class Survey:
         return bool(self._reads.opener.users_classes(value))
 
     def _forbid(self, code: CodeType, operation: Operation, name: str) -> None:
-        what = f"step used {name}, which may be random or change from call to call"
-        obstacle = Obstacle(what, _USE_KNOWN, code.co_filename, operation.line)
-        self.add(code, operation, partial(_always, obstacle))
+        self.add(code, operation, partial(_always, _forbidden(code, operation, name)))
 
     def _refuse(self, value: Any, what: str) -> None:
         obstacle = Obstacle.of_step(self._step, what, _USE_KNOWN)
@@ -214,6 +224,28 @@ def _risk_as_written(operation: Operation) -> Risk:
     """``sys.stdout`` and the like are listed under that name, whatever object they are."""
     is_listed = operation.result[0] in ("sys", "os", "threading")
     return risk_of_name(".".join(operation.result)) if is_listed else Risk.UNKNOWN
+
+
+def _forbidden(code: CodeType, operation: Operation, name: str) -> Obstacle:
+    what = f"step used {name}, which may be random or change from call to call"
+    return Obstacle(what, _USE_KNOWN, code.co_filename, operation.line)
+
+
+def _printed(code: CodeType, operation: Operation) -> tuple[str, ...]:
+    """The name of what is turned into text, or of its class: x in f"{x}", str(x) and repr(x())."""
+    if operation.name.startswith(("FORMAT_", "CONVERT_VALUE")):
+        return operation.operand
+    is_function = operation.name == "LOAD_GLOBAL" and operation.argument in ("str", "repr")
+    return _following(code, operation).result if is_function else ()
+
+
+def _if_shows_address(
+    subject: tuple[str, ...], obstacle: Obstacle, frame: FrameType
+) -> Obstacle | None:
+    value = evaluate(subject, frame)
+    kind: Any = value if issubclass(type(value), type) else type(value)
+    is_default = kind.__repr__ is object.__repr__ and kind.__str__ is object.__str__
+    return obstacle if is_default and value is not UNKNOWN else None
 
 
 def _always(obstacle: Obstacle, frame: FrameType) -> Obstacle:
@@ -258,8 +290,12 @@ def _imports(code: CodeType) -> Iterator[tuple[Operation, str]]:
                 yield from ((operation, name) for name in names)
 
 
+def _following(code: CodeType, operation: Operation) -> Operation:
+    return next(other for other in operations(code) if other.offset > operation.offset)
+
+
 def _is_called(code: CodeType, load: Operation) -> bool:
-    following = next(other for other in operations(code) if other.offset > load.offset)
+    following = _following(code, load)
     return following.name in ("PRECALL", "CALL") and not following.argument
 
 
