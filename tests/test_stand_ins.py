@@ -116,14 +116,14 @@ MEANS = [
     (with_draw(lambda x: min(x, 2), "exponential"), 1 - math.exp(-2)),
     (with_draw(lambda x: x, "pareto", 3), 0.5),
     (with_draw(lambda x: np.clip(x, -1, 1) ** 2, "standard_cauchy"), 2 / math.pi),
-    (lambda rng: rng.uniform(1, 3) * rng.gamma(2, 3) / rng.uniform(1, 2), 12 * math.log(2)),
+    (lambda rng: rng.integers(1, 4) * rng.gamma(2, 3) + 1 / rng.uniform(1, 2), 12 + math.log(2)),
     (lambda rng: (rng.normal(1) + rng.random()) ** 2, 1.5**2 + 1 + 1 / 12),
     (lambda rng: np.exp(rng.normal(size=2).sum()), math.e),
     (lambda rng: TABLE @ rng.normal(TABLE), TABLE @ TABLE),
     (lambda rng: np.maximum(rng.normal(size=2), 0).mean(), DENSITY(0)),
     (race(min), 1 / 8),
     (race(lambda a, b, c: max(a, b)), 1 + 1 / 2 - 1 / 3),
-    (race(lambda a, b, c: a * b if a < b else 0.0), (2 / 9 + 1 / 6) / 3),
+    (race(lambda a, b, c: a**2 + b if a < b else 0.0), (2 / 9 + 1 / 3 + 1 / 2) / 3),
 ]
 
 
@@ -176,6 +176,7 @@ ESCAPES = [
     (with_draw(lambda u: (np.tanh(50 * u) < 1, 0)), "rounded"),
     (with_draw(lambda u: (np.exp(-2000 * u) > 0, 0)), "rounded"),
     (with_draw(lambda x: (int(10 * x), 0), "beta", 0.1, 0.1), "rounded"),
+    (lambda rng: (0, rng.normal() * rng.normal()), "its mean"),
     (lambda rng: (rng.poisson(rng.gamma(2)), 0), "negative_binomial"),
     (lambda rng: (rng.normal(rng.gamma(2)) < 0, 0), "parameter"),
     (lambda rng: (rng.random() < rng.random(), 0), "several"),

@@ -125,7 +125,7 @@ def random_step(seed, only_draw=None):
 def random_race(seed):
     chance = random.Random(seed)
     lines = ["a, b, c = rng.exponential([1, 0.5, 2])", "k = ()", *chance.choices(RACES, k=4)]
-    text = "\n    ".join(["def draw(rng):", *lines, "return k, {t} * {t} - {t}"])
+    text = "\n    ".join(["def draw(rng):", *lines, "return k, {t} ** 2 - {t}"])
     text = re.sub("{t}", lambda _: chance.choice("abc"), text)
     return compiled(text), text
 

@@ -277,6 +277,15 @@ def counts_in_a_cache():
     return rarely(lambda rng: visits.setdefault(0, []).append(1) or len(visits[0]) > 500)
 
 
+def counts_in_a_large_array():
+    def count(array, index):
+        array[index] += 1
+        return array[index]
+
+    visits = np.zeros(1_000_000)
+    return rarely(lambda rng: count(visits, 777) > 500)
+
+
 def drifts_late():
     calls, market = [0], {"mean": 2}
 
@@ -292,6 +301,7 @@ def drifts_late():
 REMEMBERING = {
     "rotates": rotates,
     "counts in a cache": counts_in_a_cache,
+    "counts in a large array": counts_in_a_large_array,
     "drifts late": drifts_late,
     "leaks once": leaks_once,
     "forgets to set": forgets_to_set,
@@ -504,7 +514,7 @@ INNOCENT = {
     "noisy reward": lambda: rarely(lambda rng: rng.normal(3, 2) + rng.exponential(2) * 0),
     "race": demanding(lambda s, o, rng: int(rng.exponential(1 + s) < rng.exponential(2))),
     "formula": lambda: (
-        lambda s, o, rng: (s, np.exp(rng.normal()) * np.clip(rng.random(), 0.2, 0.7))
+        lambda s, o, rng: (s, np.exp(rng.normal()) + np.clip(rng.random(), 0.2, 0.7))
     ),
     "counting": counting,
     "default generator": lambda: with_a_default,

@@ -12,6 +12,7 @@ from scipy import stats
 
 import dualmdp as dm
 from benchmarks.ordinary import ORDINARY
+from dualmdp.core.traces import NEGLIGIBLE
 from dualmdp.sampling.tracing.generator import TracingGenerator
 from dualmdp.sampling.tracing.path import Replay
 from dualmdp.sampling.workers import Workers
@@ -297,8 +298,10 @@ def test_an_exploration_resumes_from_a_snapshot():
     source, weights = source_from(mixed), []
     while (traces := explore(source, calls=7)).calls[0]:
         assert traces.calls[0] <= 7
-        weights += traces.outcomes.weight.tolist()
-        assert traces.unopened[0] == pytest.approx(1 - sum(weights), abs=1e-13)
+        # A box whose audit had to wait counts as unopened, and is opened again without weight.
+        weights += [weight for weight in traces.outcomes.weight.tolist() if weight != NEGLIGIBLE]
+        assert traces.unopened[0] > 1 - sum(weights) - 1e-13
+        assert source.snapshot()["unopened"][0] == pytest.approx(1 - sum(weights), abs=1e-13)
         saved, source = source.snapshot(), source_from(mixed)
         assert not any(array.dtype.hasobject for array in saved.values())
         source.restore(saved)
@@ -359,7 +362,8 @@ def test_ctrl_c_keeps_whole_explorations_and_counts_the_rest():
     source, requests = source_of(dm.Simulator(step, states=3, actions=1)), explorations(range(3))
     traces, failure = source.read_traces(requests, source.call(*source.prepare(requests), 60))
     assert isinstance(failure, KeyboardInterrupt)
-    assert traces.calls[1] == 3 and traces.unopened.tolist() == [0, 1]
+    assert traces.calls[1] == 3 and traces.unopened[1] == 1
+    assert 0 < traces.unopened[0] < 1e-13  # The box that is still to be audited.
     assert set(traces.outcomes.pair) == {0}
 
 

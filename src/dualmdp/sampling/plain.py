@@ -1,6 +1,6 @@
 """A step written in plain Python, on the user's own labels."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -157,17 +157,26 @@ def _call(
     with LabelGuard(signs, 0, states, actions) if mutable else nullcontext():
         answers = _call_each(steps, generators, tickets, states, actions, refilled, seconds)
     observer.end_block(signs, refilled)
+    _note_reuse(signs, attributes, enumerate(answers.returned.next_states))
+    return replace(answers, signs=signs)
+
+
+def _note_reuse(signs: Signs, attributes: Saved, next_states: Iterable[tuple[int, Any]]) -> None:
+    """Note the first call whose next state is an older object that has changed."""
     if changed := {id(variable.holder): variable.name for variable in attributes.changed()}:
-        for call, state in enumerate(answers.returned.next_states):
+        for call, state in next_states:
             if id(state) in changed:
                 signs.reused = signs.reused or (call, changed[id(state)])
-    return replace(answers, signs=signs)
 
 
 def _guarded(observer: Observer, signs: Signs, call: int, state: Any, action: Any, rng: Any) -> Any:
     """A watched call has a guard of its own, as two changes in one block can undo each other."""
+    attributes = Saved(observer.memory().fields)
     with LabelGuard(signs, call, [state], [action]):
-        return observer.watched(signs, call, state, action, rng)
+        answer = observer.watched(signs, call, state, action, rng)
+    if type(answer) is tuple and answer:
+        _note_reuse(signs, attributes, [(call, answer[0])])
+    return answer
 
 
 def _call_each(

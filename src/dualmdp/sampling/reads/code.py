@@ -113,7 +113,9 @@ def instructions_of(code: CodeType) -> list[dis.Instruction]:
     position = {}
     for instruction in dis.get_instructions(code):
         position[instruction.offset] = len(kept)
-        if instruction.opname not in ("NOP", "EXTENDED_ARG", "PUSH_NULL"):
+        if instruction.opname == "LOAD_SMALL_INT":  # Python 3.14 gives it no text.
+            kept.append(instruction._replace(argrepr=repr(instruction.argval)))
+        elif instruction.opname not in ("NOP", "EXTENDED_ARG", "PUSH_NULL"):
             kept.append(instruction)
     return [i._replace(argval=position[i.argval]) if i.opcode in dis.hasjrel else i for i in kept]
 

@@ -38,7 +38,7 @@ def _callee(code: CodeType, offset: int) -> list[tuple[str, object]]:
         (i.opname, i.argval)
         for i in before
         if _span(i)[:2] == _span(call)[:2] and i.opname not in _PREPARING
-        if _span(i) != _span(call)
+        if _span(i) != _span(call) and i.opname != "LOAD_CONST"  # It may name the keywords.
     ]
 
 

@@ -43,6 +43,10 @@ SEVERAL_DRAWS = Cause(
     "a number that depends on several continuous draws was compared or rounded",
     "round each draw first, or draw the result in one go, as one normal for a sum of normals",
 )
+PRODUCT = Cause(
+    "one continuous draw was multiplied or divided by another",
+    "round one of them first or, in a reward, put its mean in its place",
+)
 NOT_MONOTONE = Cause(
     "a formula that has the same draw in several places was compared or rounded",
     "rearrange it so that the draw appears once, or " + _ROUND_FIRST,

@@ -61,10 +61,6 @@ def mean_of_draw(draw: Draw) -> float:
 def _mean_of_variable(variable: Any) -> float:
     if type(variable) is Draw:
         return mean_of_draw(variable)
-    if type(variable) is Product and draws_in(variable.left).keys().isdisjoint(
-        draws_in(variable.right)
-    ):
-        return mean(variable.left) * mean(variable.right)
     total = 0.0
     for scale, factors in _expand_variable(variable):
         by_draw: dict[Draw, list[Any]] = {}

@@ -13,6 +13,7 @@ from dualmdp.sampling.tracing.numbers.forms import (
     Mapped,
     Product,
     combine,
+    draws_in,
     form_of,
     scaled,
 )
@@ -33,7 +34,11 @@ def multiply(x: Number, y: Number) -> Number:
         return scaled(_as_form(x), y) if y else 0.0
     if not isinstance(x, Form):
         return multiply(y, x)
-    return form_of(Mapped(curves.SQUARE, x) if x == y else Product(x, y))
+    if x == y:
+        return form_of(Mapped(curves.SQUARE, x))
+    if len(draws_in(x, y)) > 1:
+        raise Escape(escapes.PRODUCT)
+    return form_of(Product(x, y))
 
 
 def divide(x: Number, y: Number) -> Number:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from types import CodeType, FrameType, MemberDescriptorType
 from typing import Any, NamedTuple
 
-from dualmdp.sampling.reads.code import instructions_of
+from dualmdp.sampling.reads.code import CONSTANT_LOADS, instructions_of
 
 UNKNOWN = object()
 """In place of a value that cannot be found without running code."""
@@ -53,6 +53,27 @@ def _operations(code: CodeType, identity: int) -> list[Operation]:
         line = (instruction.positions and instruction.positions.lineno) or code.co_firstlineno
         found.append(Operation(name, argument, offset, line, operand, result))
     return found
+
+
+def plain_arguments(following: list[Operation]) -> list[str | None]:
+    """The last name of each argument in ``f(a.b, 1)``, given what follows the load of f.
+
+    A constant has None. There are none if any argument is worked out.
+    """
+    names: list[str | None] = []
+    for operation in following:
+        name, argument = operation.name, operation.argument
+        if name in ("PRECALL", "CALL"):
+            return names if argument == len(names) else []
+        if name in ATTRIBUTE_LOADS and names:
+            names[-1] = argument
+        elif name.startswith(_VARIABLE_LOADS):
+            names += argument if isinstance(argument, tuple) else [argument]
+        elif name in CONSTANT_LOADS:
+            names.append(None)
+        else:
+            break
+    return []
 
 
 def evaluate(dotted: tuple[str, ...], frame: FrameType) -> Any:

@@ -39,7 +39,7 @@ _UNKNOWN = """
     builtins.globals builtins.__import__ builtins.memoryview io.open io.FileIO
     random.SystemRandom scipy.stats.qmc scipy.stats.sampling scipy.stats.unuran
     numpy.ctypeslib numpy.memmap numpy.fromfile numpy.load numpy.loadtxt numpy.genfromtxt pandas.io
-    pandas.libs.lib.is_float logging.LogRecord logging.makeLogRecord
+    pandas.api.types.is_float pandas.libs.lib.is_float logging.LogRecord logging.makeLogRecord
 """
 _RISKS = (
     dict.fromkeys(_DETERMINISTIC.split(), Risk.NONE)

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import numpy as np
@@ -50,8 +50,8 @@ class Monitor:
         By the `id` of the sides of its box, each call's sides, route and `Instructions`.
     instructions : Instructions
         Those of the latest call.
-    has_memory : bool
-        A call may differ from the same call made again, since the step has a cache.
+    has_memory, may_grow : bool
+        The step has scratch memory or a cache in a dict. It has those or ``functools.cache``.
     """
 
     def __init__(self, step: Any, labels: list[Any], earlier: "Monitor | None" = None) -> None:
@@ -64,7 +64,7 @@ class Monitor:
             self._variables.take_over(earlier._variables)
         self._disguise = disguise = Disguise(survey)
         self.danger = survey.refusal
-        if (name := scratch.unwatchable_memory(memory, self._variables)) is not None:
+        if (name := scratch.unwatchable_memory(survey, memory, self._variables)) is not None:
             self.danger = self.danger or self._remembers(name)
         self.has_memory = bool(self._variables.names) or scratch.has_caches(memory)
         self.may_grow = self.has_memory or bool(memory.cached_functions)
@@ -72,7 +72,7 @@ class Monitor:
         may_be_misled = bool(disguise.catching or disguise.branching)
         may_be_misled &= not memory.reads.names.isdisjoint({*FORMS, ANY_NAME})
         self._is_close = bool(survey.may_draw or survey.checks or may_be_misled or self.has_memory)
-        self._codes = survey.codes
+        self._followers = {key: self._follower(code) for key, code in survey.codes.items()}
         self._by_instruction = survey.checks.keys() | disguise.branching
         self.routes: dict[int, tuple[Any, ...]] = {}
         self._lines: set[tuple[str, int]] = set()
@@ -168,27 +168,35 @@ class Monitor:
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Any:
         code = frame.f_code
-        if id(code) in self._codes:
-            frame.f_trace = self._on_event  # Python 3.13 needs this before the next line.
+        if follow := self._followers.get(id(code)):
+            frame.f_trace = follow  # Python 3.13 needs this before the next line.
             frame.f_trace_opcodes = id(code) in self._by_instruction
-            return self._on_event
+            return follow
         if code.co_filename == random.__file__ or (code.co_name == "inner" and _seeds(frame)):
             self._note_generator(frame)
         return None
 
-    def _on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
-        key = id(frame.f_code)
-        if event == "opcode":
-            offset = frame.f_lasti
-            if key in self._disguise.branching:
-                self.instructions.add((frame.f_code.co_qualname, frame.f_lineno or 0, offset))
-            for check in self.survey.checks[key].get(offset, ()):
-                self._note(check(frame))
-        elif event == "line":
-            self._lines.add((frame.f_code.co_qualname, frame.f_lineno))
-        elif event == "exception" and key in self._disguise.catching:
-            self._disguise.caught(frame, argument[1])
-        return self._on_event
+    def _follower(self, code: CodeType) -> Callable[..., Any]:
+        """The trace function for one code. It runs at each line, or at each instruction."""
+        name, checks = code.co_qualname, self.survey.checks.get(id(code), {})
+        branches = id(code) in self._disguise.branching
+        catches = id(code) in self._disguise.catching
+
+        def follow(frame: FrameType, event: str, argument: Any) -> Any:
+            if event == "opcode":
+                offset = frame.f_lasti
+                if branches:
+                    self.instructions.add((name, frame.f_lineno or 0, offset))
+                if offset in checks:
+                    for check in checks[offset]:
+                        self._note(check(frame))
+            elif event == "line":
+                self._lines.add((name, frame.f_lineno))
+            elif event == "exception" and catches:
+                self._disguise.caught(frame, argument[1])
+            return follow
+
+        return follow
 
     def _note(self, obstacle: Obstacle | None) -> None:
         self.danger = self.danger or obstacle
@@ -201,7 +209,7 @@ class Monitor:
         return self.survey.at_name(name, scratch.hidden_state(name), scratch.ADVICE)
 
     def _note_generator(self, frame: FrameType | None) -> None:
-        while frame and id(frame.f_code) not in self._codes:
+        while frame and id(frame.f_code) not in self._followers:
             if frame.f_globals.get("__name__", "").lstrip("_").startswith(_SETTING_UP):
                 return
             frame = frame.f_back

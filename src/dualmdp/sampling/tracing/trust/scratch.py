@@ -8,11 +8,13 @@ Any other change to something that the step reads is hidden state.
 import sys
 from collections.abc import Hashable
 from functools import partial
+from itertools import compress
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from dualmdp.sampling.reads.code import uses
 from dualmdp.sampling.reads.parts import CONSTRUCTORS, closure
 from dualmdp.sampling.reads.walk import ANY_NAME, Place
 from dualmdp.sampling.rules.memory import Memory
@@ -30,6 +32,7 @@ from dualmdp.sampling.tracing.trust.bytecode import (
     Operation,
     evaluate,
     operations,
+    plain_arguments,
     stored_in,
 )
 from dualmdp.sampling.tracing.trust.survey import Survey
@@ -204,15 +207,34 @@ def has_caches(memory: Memory) -> bool:
     return fills or any(id(place.holder) in written for place in dicts)
 
 
-def unwatchable_memory(memory: Memory, variables: Variables) -> str | None:
+def unwatchable_memory(survey: Survey, memory: Memory, variables: Variables) -> str | None:
     """The name of an iterator that the step reads, or of a container that it reads and changes."""
     written = {holder for holder, _ in memory.reads.written}
+    handed = _handed_to_be_changed(list(survey.codes.values()))
     for place in (*memory.locations, *memory.too_large):
         is_cache = isinstance(place.holder, dict) and place.is_cache
-        is_changed = place.is_contents and id(place.holder) in written
+        is_changed = place.is_contents and (id(place.holder) in written or place.name in handed)
         if is_changed and not is_cache and place.name not in variables.names:
             return place.name
     return next(iter(memory.streams), None)
+
+
+def _handed_to_be_changed(codes: list[CodeType]) -> set[str | None]:
+    """The names of the variables that are passed to a function which changes their items."""
+    changed: dict[str, list[bool]] = {}
+    for code in codes:
+        targets = {target.variable for target in uses(code).targets if target.contents}
+        parameters = [name for name in code.co_varnames[: code.co_argcount] if name != "self"]
+        if targets.intersection(parameters):
+            changed[code.co_name] = [name in targets for name in parameters]
+    handed: set[str | None] = set()
+    for code in codes if changed else ():
+        found = operations(code)
+        for position, operation in enumerate(found):
+            if operation.result and (flags := changed.get(operation.result[-1])):
+                arguments = plain_arguments(found[position + 1 :])
+                handed.update(set(compress(arguments, flags)).difference(code.co_varnames))
+    return handed
 
 
 class Changes:
