@@ -156,7 +156,7 @@ def test_a_duration_that_can_be_negative_escapes():
 
 ESCAPES = [
     (normal(lambda z: (math.exp(z) < 1, 0)), "np.exp"),
-    (normal(lambda z: (0, float(z))), "leave out float()"),
+    (normal(lambda z: (0, float(z) + 1)), "leave out float()"),
     (normal(lambda z: (z, 0)), "round it to a grid"),
     (normal(lambda z: ((1, z), 0)), "round it to a grid"),
     (normal(lambda z: (f"{z:.0f}", 0)), "text"),

@@ -286,6 +286,11 @@ def counts_in_a_large_array():
     return rarely(lambda rng: count(visits, 777) > 500)
 
 
+def keeps_its_first_demand():
+    first = {}
+    return shop(lambda stock, order, rng: first.setdefault(stock, rng.poisson(2)))
+
+
 def drifts_late():
     calls, market = [0], {"mean": 2}
 
@@ -302,6 +307,7 @@ REMEMBERING = {
     "rotates": rotates,
     "counts in a cache": counts_in_a_cache,
     "counts in a large array": counts_in_a_large_array,
+    "keeps its first demand": keeps_its_first_demand,
     "drifts late": drifts_late,
     "leaks once": leaks_once,
     "forgets to set": forgets_to_set,
@@ -357,6 +363,7 @@ def swallowed(rng):
 
 kind_of = type
 MISLED = {
+    "float that is used": lambda rng: returns_a_float(0, 0, rng)[1] > 6,
     "renamed type": lambda rng: kind_of(u := rng.random()) is float and u < 1e-9,
     "type": lambda rng: type(u := rng.random()) is float and u < 1e-9,
     "type as a key": lambda rng: (u := rng.random()) < {float: 1e-9}.get(type(u), 0),
@@ -486,6 +493,10 @@ def divides(stock, order, rng):
         return 0
 
 
+def returns_a_float(stock, order, rng):
+    return stock, float(rng.normal(order))
+
+
 NOISY = False
 LISTED = stats.rv_discrete(values=([0, 2], [0.3, 0.7]))
 INNOCENT = {
@@ -516,6 +527,7 @@ INNOCENT = {
     "formula": lambda: (
         lambda s, o, rng: (s, np.exp(rng.normal()) + np.clip(rng.random(), 0.2, 0.7))
     ),
+    "float under a wrapper": lambda: lambda *arguments: returns_a_float(*arguments),
     "counting": counting,
     "default generator": lambda: with_a_default,
     "memo": memoised,

@@ -109,6 +109,9 @@ class TracingGenerator(np.random.Generator):
         path = self.path
         if size is None and dtype is np.float64 and out is None and not path.ended:
             return path.real(UNIFORM, 0.0, 1.0)
+        usual = type(size) is int and dtype is np.float64 and out is None
+        if usual and 0 < size <= MOST_NUMBERS and not path.ended:
+            return array_of([path.real(UNIFORM, 0.0, 1.0) for _ in range(size)], (size,))
         return self._each("random", self._plain.random(size, dtype, out), (), out)
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:

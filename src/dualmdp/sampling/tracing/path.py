@@ -23,7 +23,7 @@ Box = tuple[float, Sides]
 _GREEDY_DRAWS = 8
 """So many draws of a call go the likelier way. Later ones go the other way about as often as chance
 would, since a loop such as ``while rng.random() < 0.9`` would otherwise never end."""
-_GOLDEN = (5**0.5 - 1) / 2
+GOLDEN = (5**0.5 - 1) / 2
 """Its multiples are evenly spread modulo 1."""
 
 ONLY_ARGUMENTS = "let it depend only on the state, the action and rng, and cache nothing random"
@@ -100,7 +100,7 @@ class Path:
             sides.append(0)
             self.spread *= table.spread
             self.values += table.count - 1
-            if index >= _GREEDY_DRAWS and index * _GOLDEN % 1 > share:
+            if index >= _GREEDY_DRAWS and index * GOLDEN % 1 > share:
                 if self.mass * share >= NEGLIGIBLE:
                     heappush(self.unopened, (-self.mass * share, sides.copy()))
                 self.mass *= later
@@ -187,7 +187,7 @@ class Draw:
         if wanted is None:
             wanted = under > over
             if index >= _GREEDY_DRAWS and (low, high) == (law.lowest, law.highest):
-                wanted ^= index * _GOLDEN % 1 > max(under, over)
+                wanted ^= index * GOLDEN % 1 > max(under, over)
         density = path.mass / total
         if wanted:
             mass, other = density * under, density * over

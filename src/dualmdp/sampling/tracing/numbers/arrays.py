@@ -44,6 +44,9 @@ class StandInArray(NDArrayOperatorsMixin):
         return np.ndarray
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *operands: Any, **keywords: Any) -> Any:
+        is_inequality = ufunc.__name__ in _INEQUALITIES and method == "__call__" and not keywords
+        if is_inequality and type(self) is StandInArray and type(operands[1]) is float:
+            return ufunc(self._items, operands[1])  # A short cut for ``rng.random(4) < p``.
         exact = partial(_ufunc, ufunc) if method == "__call__" else None
         return _attempt(exact, getattr(ufunc, method), operands, keywords, ufunc.__name__)
 

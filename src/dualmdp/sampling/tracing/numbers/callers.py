@@ -2,6 +2,7 @@
 
 import dis
 from functools import lru_cache
+from traceback import walk_stack
 from types import CodeType, FrameType
 
 _PACKING = frozenset({"LOAD_CONST", "BUILD_TUPLE", "BUILD_MAP", "BUILD_CONST_KEY_MAP"})
@@ -18,14 +19,25 @@ def calls_searchsorted(frame: FrameType) -> bool:
 
 
 def returns_float(frame: FrameType) -> bool:
-    """Whether it is the step itself at ``return state, float(x)``, and so never sees the float."""
-    caller = frame.f_back.f_globals.get("__name__", "") if frame.f_back else ""
-    return (
-        caller.startswith("dualmdp.sampling.")
-        and "float" not in frame.f_globals
-        and frame.f_builtins.get("float") is float
-        and _is_returned_float(frame.f_code, frame.f_lasti)
-    )
+    """Whether it is at ``return state, float(x)``, and no code of the step will see the float.
+
+    So it is the step itself, or is called as in ``return inner(state, action, rng)``.
+    """
+    is_builtin = "float" not in frame.f_globals and frame.f_builtins.get("float") is float
+    if not (is_builtin and _is_returned_float(frame.f_code, frame.f_lasti)):
+        return False
+    for caller, _ in walk_stack(frame.f_back):
+        if caller.f_globals.get("__name__", "").startswith("dualmdp.sampling."):
+            return True
+        if not _returns_next(caller.f_code, caller.f_lasti):
+            break
+    return False
+
+
+@lru_cache(1 << 8)
+def _returns_next(code: CodeType, offset: int) -> bool:
+    following = next(i for i in dis.get_instructions(code) if i.offset > offset)
+    return following.opname == "RETURN_VALUE"
 
 
 @lru_cache(1 << 8)

@@ -26,7 +26,7 @@ from dualmdp.sampling.tracing.numbers.forms import (
     value,
 )
 from dualmdp.sampling.tracing.obstacles import Obstacle
-from dualmdp.sampling.tracing.path import Draw
+from dualmdp.sampling.tracing.path import GOLDEN, Draw
 
 _Function = Callable[..., Any]
 
@@ -36,7 +36,7 @@ NUMBERS = _PYTHON_NUMBERS | _NUMPY_NUMBERS
 _COMPARISONS = frozenset({"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"})
 _ARITHMETIC = frozenset({"add", "subtract", "multiply", "divide"})
 _SMALLEST = 1 / LARGEST
-_SHARES = [(k * (5**0.5 - 1) / 2) % 1 for k in range(1, 41)]
+_SHARES = [k * GOLDEN % 1 for k in range(1, 41)]
 """Where draws have cancelled, the step's own arithmetic is repeated at these quantiles."""
 _FALSE, _TRUE = np.False_, np.True_
 _TRACING = str(__package__).rpartition(".")[0]

@@ -24,7 +24,7 @@ from dualmdp.sampling.tracing.generator import TracingGenerator
 from dualmdp.sampling.tracing.numbers import seen_by_step
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
-from dualmdp.sampling.tracing.path import Replay, Sides
+from dualmdp.sampling.tracing.path import GOLDEN, Replay, Sides
 from dualmdp.sampling.tracing.progress import pack
 from dualmdp.sampling.tracing.trust.monitor import Instructions, Monitor
 
@@ -36,12 +36,13 @@ _ORDINARY_EVERY = 3
 """Of the picks in pairs that are traced whole, one in this many gets an ordinary generator."""
 _MOST_ROUTES = 500
 """Further routes are left to the lottery: they only combine branches that were seen before."""
+_WITHOUT_CACHES = 8
+"""So many picks find the step's dicts as before the run, which shows a draw that one has kept."""
 _MARGIN = 0.02
 """The share of a side that is avoided at each end, where rounding could change the outcome."""
 _NARROWEST = 1e-9
 """Rounding could do so anywhere in a side that is this narrow, relative to its ends."""
 _RELATIVE_ERROR, _ABSOLUTE_ERROR = 1e-7, 1e-9
-_GOLDEN = (5**0.5 - 1) / 2
 
 _ADVICE = "keep nothing between calls, draw from rng alone, and use a draw only as a number"
 
@@ -104,7 +105,7 @@ def lottery(pair: Any, before: Any, boxes: Any) -> Any:
         weight = np.minimum(
             opened, _FIRST_BOXES * (1 + np.log(np.maximum(opened / _FIRST_BOXES, 1)))
         )
-        return np.floor(_SHARE * weight / np.maximum(pair / _FIRST_PAIRS, 1) + pair * _GOLDEN % 1)
+        return np.floor(_SHARE * weight / np.maximum(pair / _FIRST_PAIRS, 1) + pair * GOLDEN % 1)
 
     return picks(before + boxes) - picks(before)
 
@@ -165,7 +166,7 @@ def _name_of(route: Any) -> str:
 def _picks(opened: Opened) -> int:
     """As `lottery`, which is too slow to ask for each of a million pairs."""
     most = _SHARE * (opened.before + len(opened.boxes)) / max(opened.pair / _FIRST_PAIRS, 1)
-    if most + opened.pair * _GOLDEN % 1 < 1:
+    if most + opened.pair * GOLDEN % 1 < 1:
         return 0
     return int(lottery(opened.pair, opened.before, len(opened.boxes)))
 
@@ -209,6 +210,7 @@ class Audit:
         self._routes: set[str] = set()
         self._waiting: deque[Trial] = deque()
         self._rng: TracingGenerator | None = None
+        self._picks = 0
 
     @property
     def routes(self) -> list[str]:
@@ -273,6 +275,10 @@ class Audit:
         else:
             rng = self._rng = self._rng or TracingGenerator()
             rng.path = Replay(trial.sides)
+        if not trial.route:
+            self._picks += 1
+            if self._picks <= _WITHOUT_CACHES:
+                monitor.empty_caches()
         with monitor.watching_caches() if trial.route else nullcontext():
             answer = call(rng)
         outcome = Outcome.of(answer)

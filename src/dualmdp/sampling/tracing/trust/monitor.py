@@ -114,6 +114,12 @@ class Monitor:
         yield
         self._note_change(next((place.name for place in saved.changed()), None))
 
+    def empty_caches(self) -> None:
+        """So that the next call works out what it would have looked up in a dict."""
+        if scratch.has_caches(self._memory):
+            self._note_change(self._changes.anywhere(self._variables.assigned))
+            self._set_back(self._start.restore)
+
     def restore(self) -> None:
         self._start.restore()
         self._start.clear_caches()
