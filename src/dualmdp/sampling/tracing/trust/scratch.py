@@ -223,7 +223,7 @@ def _handed_to_be_changed(codes: list[CodeType]) -> set[str | None]:
     """The names of the variables that are passed to a function which changes their items."""
     changed: dict[str, list[bool]] = {}
     for code in codes:
-        targets = {target.variable for target in uses(code).targets if target.contents}
+        targets = {target.variable for target in uses(code).targets if not target.is_global}
         parameters = [name for name in code.co_varnames[: code.co_argcount] if name != "self"]
         if targets.intersection(parameters):
             changed[code.co_name] = [name in targets for name in parameters]
