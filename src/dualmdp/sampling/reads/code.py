@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -149,11 +149,28 @@ def _targets(instructions: list[dis.Instruction]) -> Iterator[Target]:
             yield Target(value, is_global=name == "STORE_GLOBAL")
         elif mutates or name == "STORE_ATTR" or name in _ITEM_STORES or instruction.argrepr == "-":
             # The instructions that load the object lie within the store's span of source text.
-            inside = [load for load in instructions[:position] if _within(load, instruction)]
+            inside = _operands(instructions[:position], instruction)
             if instruction.argrepr == "-":
                 inside = _subtracted_from_clock(inside)
             if inside and inside[0].opname.startswith(_VARIABLE_LOADS):
                 yield _target(aliases.get(inside[0].argval, inside[:1]) + inside[1:], instruction)
+
+
+def _operands(earlier: list[dis.Instruction], user: dis.Instruction) -> list[dis.Instruction]:
+    """The earlier instructions that lie within the source text of `user`, with one name each.
+
+    From Python 3.13 an instruction may load two variables, and has the position of the first. In
+    ``a.b = x`` those are x and a.
+    """
+    found: list[dis.Instruction] = []
+    for instruction, following in pairwise([*earlier, user]):
+        is_inside = _within(instruction, user)
+        if instruction.opcode in dis.haslocal and isinstance(instruction.argval, tuple):
+            loads = [instruction._replace(opname="LOAD_FAST", argval=n) for n in instruction.argval]
+            found += loads if is_inside else loads[1:] if _within(following, user) else []
+        elif is_inside:
+            found.append(instruction)
+    return found
 
 
 def _subtracted_from_clock(operands: list[dis.Instruction]) -> list[dis.Instruction]:
