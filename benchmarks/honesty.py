@@ -1,8 +1,8 @@
 """How often a certificate is wrong.
 
-``python -m benchmarks.honesty [traps] [random] [criteria] [traced]``. The first three parts
-measure sampling, and the last the default noise. Options narrow the last two, as in
-``criteria --criterion average --family clusters --problems 20``.
+``python -m benchmarks.honesty [traps] [events] [random] [criteria] [traced]``. The first four parts
+measure sampling, and the last the default noise. ``--seeds`` narrows the first two. Other options
+narrow the last two, as in ``criteria --criterion average --family clusters --problems 20``.
 """
 
 import argparse
@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from benchmarks.event_traps import EVENT_TRAPS
 from benchmarks.random_traps import FAMILIES, TASKS, verdicts, wrong_runs
 from benchmarks.shared import in_parallel, print_table
 from benchmarks.trap_criteria import CRITERIA
@@ -26,7 +27,7 @@ MODES = {
 
 
 def measure(name, mode, stopping, seeds):
-    trap = TRAPS[name]()
+    trap = (TRAPS | EVENT_TRAPS)[name]()
     seeds = seeds // 5 if trap.budget > 100_000 else seeds
     stop = {"budget": trap.budget}
     if stopping == "tolerance":
@@ -41,12 +42,12 @@ def measure(name, mode, stopping, seeds):
     )
 
 
-def traps(seeds=200):
-    columns = [(mode, stopping) for mode in MODES for stopping in ("budget", "tolerance")]
-    jobs = [(name, *column, seeds) for name in TRAPS for column in columns]
+def traps(names, modes, seeds):
+    columns = [(mode, stopping) for mode in modes for stopping in ("budget", "tolerance")]
+    jobs = [(name, *column, seeds) for name in names for column in columns]
     cells = iter(in_parallel(measure, jobs))
     print(f"Runs of {seeds}, or a fifth on the largest traps: bound too low / interval missed\n")
-    rows = [[name, *(next(cells) for _ in columns)] for name in TRAPS]
+    rows = [[name, *(next(cells) for _ in columns)] for name in names]
     print_table(["problem", *(", ".join(column) for column in columns)], rows)
 
 
@@ -148,12 +149,18 @@ def _arguments():
         parser.add_argument(f"--{name}", nargs="+", choices=names, default=list(names))
     parser.add_argument("--problems", type=int, default=4, help="how many of each family")
     parser.add_argument("--first", type=int, default=0, help="the first problem's seed")
+    parser.add_argument("--seeds", type=int, help="runs of each trap")
     return parser.parse_args()
 
 
 if __name__ == "__main__":
     chosen = _arguments()
-    parts = {"traps": traps, "random": random, "criteria": partial(criteria, chosen)}
-    parts["traced"] = partial(criteria, chosen, TRACED_STEPS, "traced")
+    parts = {
+        "traps": partial(traps, TRAPS, MODES, chosen.seeds or 200),
+        "events": partial(traps, EVENT_TRAPS, ["asymptotic"], chosen.seeds or 60),
+        "random": random,
+        "criteria": partial(criteria, chosen),
+        "traced": partial(criteria, chosen, TRACED_STEPS, "traced"),
+    }
     for part in chosen.parts or parts:
         parts[part]()
