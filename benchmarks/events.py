@@ -67,7 +67,7 @@ def regret_of_run(name, mode, per_pair, seed):
 
 
 def savings(chosen, run):
-    """A saving is infinite if no seed had any regret, which only says that more seeds are needed."""
+    """A saving is infinite if no seed had any regret, which only calls for more seeds."""
     names, per_pair, runs = chosen.problem, chosen.calls, {}
     for name, mode in product(names, chosen.mode):
         seeds = range(chosen.seeds // 2 if name in IN_SIMPY else chosen.seeds)
