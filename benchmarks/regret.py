@@ -28,10 +28,10 @@ def simulator_for(name, mode):
     return dm.Simulator.compiled(plain.step, states=20, actions=5, reward_range=plain.reward_range)
 
 
-def curve(name, mode, seeds):
+def curve(name, mode, seeds, simulator=None):
     """The mean calls per pair that were made, and the mean regret, at budgets of 1, 2, 4, ..."""
     truth, points, per_pair = yardstick(name), [], 1
-    options = {"simulator": simulator_for(name, mode), **MODES.get(mode, {})}
+    options = {"simulator": simulator or simulator_for(name, mode), **MODES.get(mode, {})}
     while per_pair <= DEFAULT_BUDGET or max(regret for _, regret in points[-IN_A_ROW:]) > TARGET:
         if mode == PLUG_IN:
             points.append((per_pair, truth.plug_in(per_pair, seeds)))

@@ -1,6 +1,7 @@
 import enum
 import itertools
 import random
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -174,14 +175,19 @@ def remembering():
     return step
 
 
+def in_a_thread(draw):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(draw).result()
+
+
 COUNTER, OWN = itertools.count(), np.random.default_rng(0)
 
 
 @pytest.mark.parametrize(
     "step, message",
     [
-        (lambda s, a, rng: (0, np.random.rand()), "ignores rng and draws from numpy.random"),  # noqa: NPY002
-        (lambda s, a, rng: (0, random.random()), "ignores rng and draws from Python's random"),
+        (lambda s, a, rng: (0, in_a_thread(np.random.rand)), "ignores rng and draws from numpy"),
+        (lambda s, a, rng: (0, in_a_thread(random.random)), "ignores rng and draws from Python's"),
         (lambda s, a, rng: (0, OWN.random()), "ignores rng and uses a generator of its own"),
         (lambda s, a, rng: (0, next(COUNTER) % 2 + rng.random()), "keeps hidden state"),
         (remembering(), "keeps hidden state"),

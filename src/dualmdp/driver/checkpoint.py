@@ -229,6 +229,9 @@ class Checkpoint:
             changed = self._replay(witnesses, expected) if len(witnesses) else None
         except DualMDPError as error:
             failure = error
+        if changed is not None and not stored and self._source.globals_used:
+            # A file with no record of its step is from before the global generators were fed.
+            changed, self._witnesses = None, []
         if self._same_step:
             if failure or changed is not None:
                 self._witnesses = []

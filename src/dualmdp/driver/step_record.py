@@ -4,8 +4,9 @@ import time
 from typing import Any
 
 from dualmdp.core.snapshot import Snapshot
+from dualmdp.sampling.global_hooks import global_generators
 from dualmdp.sampling.reads.fingerprint import Fingerprint, fingerprint
-from dualmdp.sampling.reads.generators import global_generators, position, reseed
+from dualmdp.sampling.reads.generators import position, reseed
 from dualmdp.sampling.reads.walk import Reads
 
 _WORK_PER_WALK = 50

@@ -11,6 +11,7 @@ from dualmdp.core.errors import show
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests
 from dualmdp.sampling.bits import Noise
+from dualmdp.sampling.global_feed import Feed
 from dualmdp.sampling.indexed import IndexedSource
 from dualmdp.sampling.rules.batches import CountingGenerator, counted_draws
 from dualmdp.sampling.rules.judge import BatchJudge
@@ -66,17 +67,21 @@ def _call_batched(
     signs = Signs()
     rng = CountingGenerator(np.random.PCG64(seed))
     step = partial(observer.watched, signs, 0) if watched else observer.step
+    feed = Feed(np.random.Generator(rng.bit_generator))
     try:
-        answer = step(states, actions, rng)
+        with feed:
+            answer = step(states, actions, rng)
     except (Exception, SystemExit) as failure:
         return Answers(None, 0, failure)
+    finally:
+        feed.close()  # Again, as Ctrl-C may have come just as it was closing.
     columns = _columns(answer, limited, len(states))
     if watched:
         observer.end_block(signs)
     # Batches differ in size, and so in where they leave a generator.
     signs.seedings = [seeding._replace(end=0) for seeding in signs.seedings]
     signs.draws = counted_draws(rng)
-    return Answers(columns, len(states), signs=signs)
+    return Answers(columns, len(states), signs=signs, globals_used=feed.used)
 
 
 def _columns(answer: Any, limited: tuple[str, ...], size: int) -> tuple[Any, ...] | str:

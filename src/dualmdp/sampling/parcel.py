@@ -1,18 +1,21 @@
 """A step as it is sent to workers, with the caller's settings and generators of their own."""
 
+import io
 import math
 import os
 import time
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import cloudpickle
 
 from dualmdp.core.errors import InputError
+from dualmdp.sampling.global_hooks import global_functions, global_generators
 from dualmdp.sampling.reads.fingerprint import describe
-from dualmdp.sampling.reads.generators import global_generators, position, reseed, reseed_numba
+from dualmdp.sampling.reads.generators import position, reseed, reseed_numba
 from dualmdp.sampling.reads.parts import is_cached
 from dualmdp.sampling.reads.variables import Expected, Variable
 from dualmdp.sampling.reads.walk import Reads
@@ -147,9 +150,31 @@ class Packer:
             ) from None
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Sends the global generators and their functions by name, as a copy would not be fed."""
+
+    def reducer_override(self, value: Any) -> Any:
+        is_method = type(value) in (MethodType, BuiltinMethodType)
+        for name, generator in global_generators().items():
+            if value is generator:
+                return _global, (name,)
+            if is_method and value.__self__ is generator:
+                return _global, (name, value.__name__)
+        return super().reducer_override(value)
+
+
+def _global(name: str, method: str | None = None) -> Any:
+    generator = global_generators()[name]
+    if method is None:
+        return generator
+    return global_functions(name).get(method) or getattr(generator, method)
+
+
 def pickled(value: Any) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(value))
+        file = io.BytesIO()
+        _Pickler(file).dump(value)
+        return file.getvalue()
     except Exception as error:
         raise InputError(
             f"the step or its labels cannot be sent to a worker ({error}); open files, locks and "

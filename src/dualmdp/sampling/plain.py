@@ -20,6 +20,7 @@ from dualmdp.core.mdp import END
 from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests
 from dualmdp.sampling.bits import TICKET, Noise
+from dualmdp.sampling.global_feed import Feed
 from dualmdp.sampling.laws import Generators
 from dualmdp.sampling.rules.observer import LabelGuard, Observer, Signs
 from dualmdp.sampling.rules.variables import Saved, is_immutable
@@ -198,33 +199,39 @@ def _call_each(
     columns = AnswerColumns()
     next_states, rewards, flags = columns.next_states, columns.rewards, columns.done
     deadline, ndarray = monotonic() + seconds, np.ndarray
+    feed = Feed(rng)
+    seeded = feed.seeded
     try:
-        calls = zip(steps, tickets, states, actions, strict=True)
-        for step, registers[TICKET], state, action in calls:
-            answer = step(state, action, rng)
-            if type(answer) is not tuple:
-                refilled.add(id(answer))
-                next_state, reward = columns.take_apart(answer)
-            elif len(answer) == 2:
-                next_state, reward = answer
-            elif len(answer) == 3:
-                next_state, reward, done = answer
-                if done is not False:
-                    flags[len(rewards)] = done
-            else:
-                next_state, reward = columns.take_apart(answer)
-            if type(reward) is ndarray:
-                refilled.add(id(reward))
-                reward = reward.copy()
-            next_states.append(next_state)
-            rewards.append(reward)
-            if monotonic() > deadline:
-                break
+        with feed:
+            calls = zip(steps, tickets, states, actions, strict=True)
+            for step, registers[TICKET], state, action in calls:
+                answer = step(state, action, rng)
+                if type(answer) is not tuple:
+                    refilled.add(id(answer))
+                    next_state, reward = columns.take_apart(answer)
+                elif len(answer) == 2:
+                    next_state, reward = answer
+                elif len(answer) == 3:
+                    next_state, reward, done = answer
+                    if done is not False:
+                        flags[len(rewards)] = done
+                else:
+                    next_state, reward = columns.take_apart(answer)
+                if type(reward) is ndarray:
+                    refilled.add(id(reward))
+                    reward = reward.copy()
+                next_states.append(next_state)
+                rewards.append(reward)
+                if seeded:
+                    feed.unseed()
+                if monotonic() > deadline:
+                    break
     except (Exception, KeyboardInterrupt, SystemExit) as failure:
-        return Answers(columns, len(rewards), failure)
+        return Answers(columns, len(rewards), failure, globals_used=feed.used)
     finally:
+        feed.close()  # Again, as Ctrl-C may have come just as it was closing.
         generators.give_back(rng, array)
-    return Answers(columns, len(rewards))
+    return Answers(columns, len(rewards), globals_used=feed.used)
 
 
 def answers_of(answer: tuple[Any, ...]) -> Answers:

@@ -32,12 +32,16 @@ SideCosts = dict[str, Floats]
 
 @dataclass(frozen=True)
 class Answers:
-    """What a step returned for the first `count` calls of a block, and why it got no further."""
+    """What a step returned for the first `count` calls of a block, and why it got no further.
+
+    `globals_used` names the global generators that were fed.
+    """
 
     returned: Any
     count: int
     failure: BaseException | None = None
     signs: Signs | None = None
+    globals_used: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,8 @@ class Source(ABC):
         """Under the average, an outcome that ends the run is refused before it is counted."""
         self.names_seen: set[str] = set()
         """The side costs that the step has named, among those that the run reads."""
+        self.globals_used: set[str] = set()
+        """The names of the global generators that the step has used."""
         self._too_many_names = False
         self.with_worth: list[int] = []
         """The listed terminal states that a call arrives at even if it is done."""
@@ -162,6 +168,7 @@ class Source(ABC):
 
     def _read(self, requests: Requests, answers: Answers) -> Reading:
         count, failure = answers.count, answers.failure
+        self.globals_used |= answers.globals_used
         if failure is not None and not isinstance(failure, KeyboardInterrupt):
             where = self.where(requests, count)
             failure = SimulatorError(f"step raised {failure!r} {where}")

@@ -13,7 +13,8 @@ from dualmdp.core.durations import stray_duration
 from dualmdp.core.errors import UnsoundError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.transitions import Requests, Transitions
-from dualmdp.sampling.reads.generators import global_generators, position
+from dualmdp.sampling.global_hooks import NUMPY, PYTHON, global_generators
+from dualmdp.sampling.reads.generators import position
 from dualmdp.sampling.rules.audit import Audit
 from dualmdp.sampling.source import Source
 from dualmdp.sampling.state_rules import endless
@@ -22,6 +23,7 @@ _MOST_PAIRS, _MOST_PASS_CALLS, _SECONDS, _MOST_PROBLEMS = 500, 20_000, 3.0, 5
 """These keep the wait short, and the report on one screen."""
 _DRAWS = 5, 33, 35, 401
 """Draws of each pair in successive passes. The first is repeated, so it is no round number."""
+_GLOBALS = {NUMPY: "numpy.random", PYTHON: "Python's random module"}
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,13 @@ def trial(source: Source, goal: Goal) -> Diagnosis:
     if goal.discovering and space.pairs > _MOST_PAIRS:
         last = space.states[-1]
         notes.append(f"new states were still appearing, such as {show(last)}. {endless(last)}")
-    if not problems and not source.may_have_drawn:
+    if not problems and source.globals_used:
+        used = " and ".join(_GLOBALS[name] for name in sorted(source.globals_used))
+        notes.append(
+            f"step draws from {used}. Those draws are fed from rng, so seeds repeat, but only a "
+            "step that draws from rng itself can be traced"
+        )
+    elif not problems and not source.may_have_drawn:
         notes.append(
             "step never drew from rng, and each pair always gave the same outcome. If it is meant "
             "to be random, draw from rng"
@@ -128,8 +136,9 @@ def _unrepeatable(source: Source, pair: int, before: dict[str, str]) -> str:
     said = f"{source.space.describe(pair)} gave different outcomes for the same random numbers"
     if used := [name for name, state in _global_noise().items() if state != before[name]]:
         return (
-            f"{said}: step ignores rng and draws from {' and '.join(used)}. Draw from rng, so "
-            "that seeds repeat and far fewer calls are needed"
+            f"{said}: step ignores rng and draws from {' and '.join(used)} in a way that cannot "
+            "be fed from it, such as in another thread. Draw from rng, so that seeds repeat and "
+            "far fewer calls are needed"
         )
     own = "ignores rng and uses a generator of its own"
     also = "draws from another generator" if source.may_have_drawn else own
@@ -140,5 +149,4 @@ def _unrepeatable(source: Source, pair: int, before: dict[str, str]) -> str:
 
 
 def _global_noise() -> dict[str, str]:
-    names = {"np.random": "numpy.random", "random": "Python's random module"}
-    return {names[name]: position(generator) for name, generator in global_generators().items()}
+    return {_GLOBALS[name]: position(generator) for name, generator in global_generators().items()}

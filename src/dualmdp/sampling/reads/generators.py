@@ -12,11 +12,6 @@ from dualmdp.runtime.jit import kernel
 from dualmdp.sampling.reads.parts import digest
 
 
-def global_generators() -> dict[str, Any]:
-    """The generators behind ``np.random.random()`` and ``random.random()``."""
-    return {"np.random": np.random.mtrand._rand, "random": vars(random)["_inst"]}
-
-
 def position(generator: Any) -> str:
     """Text that changes whenever the generator is drawn from or spawns another."""
     if isinstance(generator, random.Random):

@@ -24,6 +24,7 @@ import numpy as np
 
 from dualmdp.core.errors import show
 from dualmdp.core.space import Space
+from dualmdp.sampling.global_hooks import Hook
 from dualmdp.sampling.reads.code import uses
 
 GENERATORS = (
@@ -322,7 +323,9 @@ def _attributes(members: Mapping[Any, Any]) -> list[Part]:
 def _wrapped(value: Any) -> list[Part]:
     """The parts of something that stands for a function. There are none for anything else."""
     if isinstance(value, MethodType):
-        return [Part("", None, value.__func__), Part(".self", None, value.__self__)]
+        function = value.__func__  # A global generator's has a hook while another thread samples.
+        function = function.__wrapped__ if isinstance(function, Hook) else function
+        return [Part("", None, function), Part(".self", None, value.__self__)]
     if isinstance(value, partial):
         arguments = Part(".args", None, value.args)
         return [Part("", None, value.func), arguments, *_attributes(value.keywords)]

@@ -17,6 +17,7 @@ import numpy as np
 from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import UnsoundError
 from dualmdp.core.transitions import Requests, Transitions
+from dualmdp.sampling.global_feed import Substitutes
 from dualmdp.sampling.rules.judge import REPEATED_BATCHES, describe_fixed_seed
 from dualmdp.sampling.rules.memory import Memory
 from dualmdp.sampling.rules.rewind import GeneratorStates
@@ -63,7 +64,9 @@ class Audit:
             self._memory = source.observer.memory()
             self._is_suspect = self._memory.is_overwritten
             self._at_start = Saved(self._memory.locations)
-            self._generators_at_start = GeneratorStates(self._memory.generators, self._shuffled)
+            self._substitutes = Substitutes()
+            self._private_at_start = len(self._memory.generators)
+            self._generators_at_start = self._generator_states()
 
     def keep(self, requests: Requests, block: Transitions) -> None:
         """Keep some of the run's calls, to be made again: the pair, the draw and the outcome."""
@@ -120,7 +123,7 @@ class Audit:
 
     def _try_caches(self, pair: int) -> None:
         """Compare a call that finds the caches empty with one that follows another of its pair."""
-        generators = GeneratorStates(self._memory.generators, self._shuffled)
+        generators = self._generator_states()
         draws = np.arange(_CACHE_DRAWS)[:, None]
         requests, *others = (Requests(np.array([pair]), draw) for draw in draws)
 
@@ -149,7 +152,7 @@ class Audit:
         calls = np.array(chosen)
         requests = Requests(calls[:, 0].astype(int), calls[:, 1].astype(int))
         before = Saved(memory.locations)
-        generators = GeneratorStates(memory.generators, self._shuffled)
+        generators = self._generator_states()
         first = self._call(requests)
         streams, first_drew = self._streams, generators.moved()
         if first_drew and not (before.changed() or is_early):
@@ -169,11 +172,19 @@ class Audit:
             restart = partial(self._at_start.restore, keep_filled=True)
             self._confirm(requests, generators, restart, before.restore, first_drew)
 
+    def _generator_states(self) -> GeneratorStates:
+        generators = [*self._memory.generators, *self._substitutes.generators]
+        return GeneratorStates(generators, self._shuffled)
+
     def _may_draw_ahead(self) -> bool:
         """Whether the step may take its randomness from a store that it fills now and then."""
-        start, memory = self._generators_at_start, self._memory
-        if not self._drew_elsewhere:
-            self._drew_elsewhere = len(memory.generators) > start.private or start.moved()
+        memory = self._memory
+        self._drew_elsewhere = (
+            self._drew_elsewhere
+            or bool(self._source.globals_used)
+            or len(memory.generators) > self._private_at_start
+            or self._generators_at_start.moved()
+        )
         may_refill = memory.makes_generators or not self._source.may_have_drawn
         has_seeded = self._source.judge.seeds.any_seen
         return self._drew_elsewhere or has_seeded or (memory.may_hold_draws and may_refill)
@@ -224,7 +235,7 @@ class Audit:
             generators.restore()
         self.calls += len(requests)
         self._seedings: list[Seeding] = []
-        with Watch(self._seedings, 0, self._memory.generators):
+        with self._substitutes, Watch(self._seedings, 0, self._memory.generators):
             block = self._source.replay(requests)
         # Calls that seed other streams, as from a counter or the system, may differ legally.
         self._streams = [seeding.stream for seeding in self._seedings]

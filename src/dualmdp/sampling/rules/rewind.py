@@ -4,7 +4,7 @@ import ctypes
 import pickle
 from typing import Any
 
-from dualmdp.sampling.reads.generators import global_generators
+from dualmdp.sampling.global_hooks import global_generators
 from dualmdp.sampling.rules.seeds import numba_twisters
 from dualmdp.sampling.rules.variables import Location, Saved
 
@@ -19,7 +19,7 @@ class GeneratorStates:
     """
 
     def __init__(self, private: list[Any], shuffled: list[Location]) -> None:
-        self.private, self._orders = len(private), Saved(shuffled)
+        self._orders = Saved(shuffled)
         generators = [*global_generators().values(), *private]
         self._generators = [getattr(each, "bit_generator", each) for each in generators]
         self._addresses = [twister.position for twister in numba_twisters().values()]

@@ -21,7 +21,8 @@ import numba._helperlib
 import numpy as np
 
 from dualmdp.sampling.bits import TicketBits
-from dualmdp.sampling.reads.generators import global_generators
+from dualmdp.sampling.global_feed import seedable_generator
+from dualmdp.sampling.global_hooks import NUMPY, global_generators
 
 _WORDS = 624
 """The words in a Mersenne twister's key. Seeding sets its position to this number."""
@@ -96,12 +97,16 @@ def numba_twisters() -> dict[str, Twister]:
     return {site: Twister(at + _WORD_BYTES, at) for site, at in states.items()}
 
 
-def _numpy_twisters(private: Iterable[Any]) -> dict[str, Twister]:
-    named = {"np.random.seed": global_generators()["np.random"]._bit_generator}
-    for number, generator in enumerate(private):
+def _numpy_twisters(private: Iterable[Any], with_shared: bool) -> dict[str, Twister]:
+    """The one that this thread would seed and, `with_shared`, those that others may use too."""
+    named = {"np.random.seed": seedable_generator()._bit_generator}
+    shared = {"np.random.seed in another thread": global_generators()[NUMPY]}
+    for number, generator in enumerate(private, 1):
+        shared[f"the seed method of its generator number {number}"] = generator
+    for site, generator in shared.items() if with_shared else ():
         bits = getattr(generator, "_bit_generator", generator)
         if not any(bits is other for other in named.values()):
-            named[f"the seed method of its generator number {number + 1}"] = bits
+            named[site] = bits
     return {
         site: Twister(bits.ctypes.state_address, bits.ctypes.state_address + _WORDS * _WORD_BYTES)
         for site, bits in named.items()
@@ -119,8 +124,8 @@ class Watch:
     def __enter__(self) -> None:
         # Threads share NumPy's twisters, and would take each other's marks for a new key.
         self._marking = _MARKING.acquire(blocking=False)
-        shared = _numpy_twisters(self._private[:_MOST_GENERATORS]) if self._marking else {}
-        self._marks = Marks(numba_twisters() | shared)
+        twisters = _numpy_twisters(self._private[:_MOST_GENERATORS], self._marking)
+        self._marks = Marks(numba_twisters() | twisters)
         self._profiling = sys.getprofile() is None
         if self._profiling:
             sys.setprofile(self._on_event)
@@ -200,9 +205,13 @@ def _position(generator: Any) -> tuple[int, int]:
 
 def _site(frame: FrameType) -> str:
     """The line that asked for a generator."""
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _LIBRARIES:
+    while frame.f_back and _passes_on(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
     return f"line {frame.f_lineno} of {os.path.basename(frame.f_code.co_filename)}"
+
+
+def _passes_on(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES or module.startswith("dualmdp.sampling.global")
 
 
 class SeedRecord:

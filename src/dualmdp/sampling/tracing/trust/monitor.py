@@ -15,7 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from dualmdp.sampling.reads.generators import global_generators, is_private
+from dualmdp.sampling.global_feed import Substitutes
+from dualmdp.sampling.global_hooks import global_generators
+from dualmdp.sampling.reads.generators import is_private
 from dualmdp.sampling.reads.walk import ANY_NAME
 from dualmdp.sampling.rules.seeds import numba_twisters
 from dualmdp.sampling.rules.variables import Saved
@@ -68,7 +70,11 @@ class Monitor:
             self.danger = self.danger or self._remembers(name)
         self.has_memory = bool(self._variables.names) or scratch.has_caches(memory)
         self.may_grow = self.has_memory or bool(memory.cached_functions)
-        self._private = [g for g in memory.reads.generators if is_private(g)]
+        self._substitutes = Substitutes()
+        self._private = [
+            *filter(is_private, memory.reads.generators),
+            *self._substitutes.generators,
+        ]
         may_be_misled = bool(disguise.catching or disguise.branching)
         may_be_misled &= not memory.reads.names.isdisjoint({*FORMS, ANY_NAME})
         self._is_close = bool(survey.may_draw or survey.checks or may_be_misled or self.has_memory)
@@ -97,8 +103,10 @@ class Monitor:
             self._has_left_pair = False
             tracer = sys.gettrace()
             try:
-                yield self._call_closely if self._is_close else self._call
+                with self._substitutes:
+                    yield self._call_closely if self._is_close else self._call
             finally:
+                self._substitutes.close()  # Again, as Ctrl-C may have come just as it was closing.
                 if sys.gettrace() is not tracer:  # Ctrl-C came just as a call ended.
                     sys.settrace(tracer)
                 self.routes.clear()
