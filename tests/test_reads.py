@@ -292,8 +292,10 @@ GENERATORS = {
     "bound in NumPy": "draw = np.random.default_rng(1).random",
     "attribute": "class S: g = [random.Random(1)]\ndef draw(): return S.g[0].random()",
     "spawned": "G = np.random.default_rng(1)\ndef draw(): return G.spawn(1)[0].random()",
-    "np.random": "np.random.seed(1)\ndef draw(): return np.random.random()",
-    "random": "random.seed(1)\ndef draw(): return random.random()",
+    # Draws from the global generators that are not fed.
+    "np.random": "np.random.seed(1)\n"
+    "def draw(): return np.random.Generator(np.random.get_bit_generator()).random()",
+    "random": "random.seed(1)\ndef draw(): return random.Random.random(random.random.__self__)",
     "frozen law": "from scipy import stats\nL = stats.norm()\nL.random_state = 1\ndraw = L.rvs",
     "paused": "def f(g):\n while True: yield g.random()\nS = f(random.Random(1))\n"
     "def draw(): return next(S)",

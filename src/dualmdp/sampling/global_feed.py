@@ -63,22 +63,22 @@ class Feed(Diversion):
     """
 
     def __init__(self, rng: np.random.Generator) -> None:
-        self._targets, outer = _Targets(rng), current_targets()
-        self.seeded = self._targets.seeded
-        super().__init__(outer if type(outer) is _OwnTargets else self._targets)
+        self._own, outer = _Targets(rng), current_targets()
+        self.seeded = self._own.seeded
+        super().__init__(outer if type(outer) is _Substituted else self._own)
 
     @property
     def used(self) -> frozenset[str]:
         """The names of the global generators that have been used."""
-        return frozenset(self._targets)
+        return frozenset(self._own)
 
     def unseed(self) -> None:
-        self._targets.update(self._targets.fed)
+        self._own.update(self._own.fed)
         self.seeded.clear()
 
 
-class _OwnTargets(dict[str, Any]):
-    pass
+class _Substituted(dict[str, Any]):
+    """Targets that a `Feed` leaves in place."""
 
 
 class Substitutes(Diversion):
@@ -89,8 +89,9 @@ class Substitutes(Diversion):
     """
 
     def __init__(self) -> None:
-        super().__init__(_OwnTargets(_ordinary_generators(0)))
-        self.generators = list(self.targets.values())
+        targets = _Substituted(_ordinary_generators(0))
+        super().__init__(targets)
+        self.generators = list(targets.values())
 
 
 def seedable_generator() -> Any:

@@ -67,10 +67,13 @@ def current_targets() -> Mapping[str, Any] | None:
 
 
 class Diversion:
-    """Within ``with``, this thread uses ``targets[name]`` in place of each global generator."""
+    """Within ``with``, this thread uses ``targets[name]`` in place of each global generator.
 
-    def __init__(self, targets: Mapping[str, Any]) -> None:
-        self.targets = targets
+    With None for `targets`, it uses the real ones again.
+    """
+
+    def __init__(self, targets: Mapping[str, Any] | None) -> None:
+        self._targets = targets
 
     def __enter__(self) -> Self:
         self._outer = _thread.targets
@@ -79,7 +82,7 @@ class Diversion:
                 _open.add(self)
                 if hooks := _hooks():
                     hooks.put_in()
-                    _thread.targets = self.targets
+                    _thread.targets = self._targets
         except BaseException:
             self.close()
             raise

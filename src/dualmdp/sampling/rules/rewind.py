@@ -4,7 +4,7 @@ import ctypes
 import pickle
 from typing import Any
 
-from dualmdp.sampling.global_hooks import global_generators
+from dualmdp.sampling.global_hooks import Diversion, global_generators
 from dualmdp.sampling.rules.seeds import numba_twisters
 from dualmdp.sampling.rules.variables import Location, Saved
 
@@ -27,14 +27,16 @@ class GeneratorStates:
 
     def now(self) -> tuple[list[bytes], list[bytes]]:
         compiled = [ctypes.string_at(address, _NUMBA_STATE_BYTES) for address in self._addresses]
-        return [pickle.dumps(each.__getstate__()) for each in self._generators], compiled
+        with Diversion(None):
+            return [pickle.dumps(each.__getstate__()) for each in self._generators], compiled
 
     def moved(self) -> bool:
         return self.now() != self._states or bool(self._orders.changed())
 
     def restore(self) -> None:
         self._orders.restore()
-        for generator, state in zip(self._generators, self._states[0], strict=True):
-            generator.__setstate__(pickle.loads(state))
+        with Diversion(None):
+            for generator, state in zip(self._generators, self._states[0], strict=True):
+                generator.__setstate__(pickle.loads(state))
         for address, state in zip(self._addresses, self._states[1], strict=True):
             ctypes.memmove(address, state, len(state))

@@ -260,7 +260,7 @@ def _position(generator: Any) -> Any:
     if isinstance(generator, random.Random):
         return random.Random.getstate(generator)
     if isinstance(generator, np.random.RandomState):
-        state = generator.get_state(legacy=False)
+        state = np.random.RandomState.get_state(generator, legacy=False)  # Past any hook.
     else:
         state = getattr(generator, "bit_generator", generator).state
     return _flattened(state)
