@@ -101,7 +101,6 @@ def test_a_batch_that_shares_one_draw_gets_no_certificate():
         (lambda s, a, rng: (0, object()), {}, "Numba cannot compile"),
         (plain, {"actions": [-1, 1]}, r"use actions=range\(2\)"),
         (plain, {"states": range(1, 6)}, r"use states=range\(5\)"),
-        (plain, {"states": None, "start": 0}, "cannot discover"),
     ],
 )
 def test_bad_compiled_steps(step, spaces, message):

@@ -13,12 +13,22 @@ from dualmdp.core.goal import Goal, signed_range
 from dualmdp.core.objective import Objective
 from dualmdp.sampling.batched import BatchedSource
 from dualmdp.sampling.bits import Noise
-from dualmdp.sampling.compiled import CompiledSource, Loops
+from dualmdp.sampling.compiled import CompiledSource, Loops, jitted
 from dualmdp.sampling.endings import may_return_done
 from dualmdp.sampling.indexed import action_indices
 from dualmdp.sampling.plain import PlainSource
 from dualmdp.sampling.source import Source
 from dualmdp.sampling.state_rules import StateRules
+from dualmdp.sampling.stepping.base import SourceStepper
+from dualmdp.sampling.stepping.listed import ListedStepper
+from dualmdp.sampling.stepping.rows import RowSource
+from dualmdp.sampling.stepping.unlisted import (
+    BatchedOnNumbers,
+    CompiledOnNumbers,
+    LoopsByType,
+    PlainOnLabels,
+    UnlistedStepper,
+)
 from dualmdp.sampling.tracing.source import TracingSource
 
 if TYPE_CHECKING:
@@ -38,8 +48,9 @@ class Simulator:
         Any hashable labels. If left out, they are discovered from `start`.
     actions : collection or callable
         The same labels in every state, or a function or a mapping from a state to its labels.
-    start : state or mapping, optional
-        Where regret is measured from: a state, or probabilities. The default is uniform.
+    start : state, mapping or callable, optional
+        Where runs begin: a state, or probabilities. The default is uniform. For `compare` and
+        ``method="fitted"`` it may also be a function from `rng` to a state.
     terminal : collection, mapping or callable, optional
         States in which the run is over, so `step` never sees them. They are worth 0, or what a
         mapping gives for them.
@@ -107,37 +118,52 @@ class Simulator:
             states, actions, terminal, start, checks.whole("max_states", max_states)
         )
         self._make_source: Callable[..., Source] = partial(PlainSource, step, self.state_rules)
-        self._called = step
+        self._make_row_source: Callable[..., Source] | None = None
+        self._make_unlisted: Callable[..., Source] = partial(PlainOnLabels, step, self.state_rules)
+        self._called, self._on_numbers = step, False
         self.structured = self.traceable = True
         self.notes: tuple[str, ...] = ()
 
     @classmethod
     def compiled(
-        cls, step: Callable[..., Any], *, states: Any, actions: Any, **options: Any
+        cls, step: Callable[..., Any], *, states: Any = None, actions: Any, **options: Any
     ) -> "Simulator":
         """A simulator whose ``step(state, action, rng)`` is a Numba function on integer indices.
 
         An index is a position in `states` or `actions`. If `actions` is a function, it gives the
         indices themselves. The options are those of `Simulator`.
+
+        Without `states`, the step takes and returns the state itself, a number or a tuple, and
+        takes actions that are numbers as they are. That serves `compare` and ``method="fitted"``.
         """
         simulator = cls(step, states=states, actions=actions, **options)
-        indices = simulator._action_indices()
-        loops = Loops(step)
-        simulator._make_source = partial(CompiledSource, loops, indices)
-        simulator._called = loops.step
+        simulator._called = jitted(step)
+        if states is None:
+            simulator._take_numbers(partial(CompiledOnNumbers, LoopsByType(simulator._called)))
+        else:
+            indices = simulator._action_indices()
+            simulator._make_source = partial(CompiledSource, Loops(simulator._called), indices)
         simulator.traceable = False
         return simulator
 
     @classmethod
     def batched(
-        cls, step: Callable[..., Any], *, states: Any, actions: Any, **options: Any
+        cls, step: Callable[..., Any], *, states: Any = None, actions: Any, **options: Any
     ) -> "Simulator":
         """A simulator whose ``step(states, actions, rng)`` takes and returns arrays of indices.
 
-        Its noise is independent: a vector draw has no call boundaries to give it structure.
+        Without `states`, it takes and returns the states themselves: an (n,) array if they are
+        numbers, and an (n, parts) array if they are tuples. The array holds integers while the
+        start and the batch do. That serves `compare` and ``method="fitted"``, which give each row
+        of a draw the luck of its call. In other runs the noise is independent.
         """
         simulator = cls(step, states=states, actions=actions, **options)
-        simulator._make_source = partial(BatchedSource, step, simulator._action_indices())
+        if states is None:
+            simulator._take_numbers(partial(BatchedOnNumbers, step))
+        else:
+            indices = simulator._action_indices()
+            simulator._make_source = partial(BatchedSource, step, indices)
+            simulator._make_row_source = partial(RowSource, step, indices)
         simulator.structured = simulator.traceable = False
         return simulator
 
@@ -173,9 +199,10 @@ class Simulator:
         return f"<Simulator with {len(space.states):,} states and {space.pairs:,} pairs>"
 
     def _action_indices(self) -> Any:
-        if self.state_rules.discovering:
-            raise InputError("a step on indices cannot discover states; give states=range(n)")
         return action_indices(self.state_rules.space(), self.state_rules.per_state)
+
+    def _take_numbers(self, make_source: Callable[..., Source]) -> None:
+        self._make_unlisted, self._on_numbers = make_source, True
 
     def goal(self, objective: Objective) -> Goal:
         """For the verbs: what the simulator promises."""
@@ -200,8 +227,33 @@ class Simulator:
 
     def source(self, goal: Goal, noise: Callable[[int], Noise], traced: bool = False) -> Source:
         """For the verbs: a source for one run. `noise` takes the number of pairs."""
-        space = self.state_rules.space(goal.start)
+        if self._on_numbers:
+            raise InputError(
+                "a compiled or batched step cannot discover states for a table. Give "
+                "states=range(n) and a step on indices, or use compare or learn with "
+                "method='fitted'"
+            )
         make = partial(TracingSource, self.step, self.state_rules) if traced else self._make_source
+        return self._source(make, goal, goal.start, noise)
+
+    def stepper(self, goal: Goal, noise: Noise, numeric: bool) -> SourceStepper:
+        """For the verbs: a stepper for one run. If `numeric`, its states are rows of floats."""
+        rules = self.state_rules
+        if rules.discovering:
+            numeric = numeric or self._on_numbers
+            return UnlistedStepper(self._make_unlisted, rules, goal, noise, numeric)
+
+        def source(given: Noise) -> Source:
+            return self._source(
+                self._make_row_source or self._make_source, goal, None, lambda _: given
+            )
+
+        return ListedStepper(source, rules, goal, noise, numeric)
+
+    def _source(
+        self, make: Callable[..., Source], goal: Goal, start: Any, noise: Callable[[int], Noise]
+    ) -> Source:
+        space = self.state_rules.space(start)
         source = make(space, noise(space.pairs), self.minimize)
         if isinstance(source, TracingSource) and goal.discounts_by_duration:
             source.discount = goal.objective.discount

@@ -138,11 +138,7 @@ class GivenPolicy:
             # A policy that was read from text knows its actions only by how they print.
             pair = _pair_by_text(space, own, action)
         if pair is None:
-            raise InputError(
-                f"the policy takes {show(action)}{_at(stage)} in state "
-                f"{show(space.states[index])}, whose actions are "
-                f"{show([space.action_of(pair) for pair in own])}"
-            )
+            raise no_such_action(action, space.states[index], stage, map(space.action_of, own))
         return pair
 
     def _staged(self, stages: int) -> Sparse:
@@ -176,7 +172,20 @@ def choices(policy: Any, state: Hashable, stage: int | None = None) -> dict[Hash
             f"policy is {show(policy)}; it must be a result's .policy, or a mapping or a "
             "function from a state to an action"
         )
-    choice = _answer(policy, state, stage)
+    return chances_of(_answer(policy, state, stage), state, stage)
+
+
+def no_such_action(
+    action: Hashable, state: Hashable, stage: int | None, actions: Iterable[Hashable]
+) -> InputError:
+    return InputError(
+        f"the policy takes {show(action)}{_at(stage)} in state {show(state)}, whose actions are "
+        f"{show(list(actions))}"
+    )
+
+
+def chances_of(choice: Any, state: Hashable, stage: int | None) -> dict[Hashable, float]:
+    """The same, from what the policy gave."""
     if isinstance(choice, Mapping):
         chances = probabilities_of(choice, f"the policy{_at(stage)} in state {show(state)}")
         return {action: chance for action, chance in chances.items() if chance > 0}

@@ -161,7 +161,7 @@ class Session:
     ) -> bool:
         """Gives False after Ctrl-C."""
         options, roots = run.options, _roots(self._simulator, source)
-        dispatcher, units = _dispatcher(source, roots, options), Units.of(options.goal).suffix
+        dispatcher, units = dispatcher_for(source, roots, options), Units.of(options.goal).suffix
         with closing(dispatcher), progress_bar(options.progress, units) as update:
             with interrupts.allowed():
                 checkpoint.attach(run, source, roots, "evaluate" if self._given else "learn")
@@ -196,7 +196,7 @@ def _roots(simulator: SimulatorStatement, source: Source) -> dict[str, Any]:
     return {"step": simulator.step, "state": space.states[0], "actions": list(space.actions)}
 
 
-def _dispatcher(source: Source, roots: dict[str, Any], options: Options) -> Dispatcher:
+def dispatcher_for(source: Source, roots: dict[str, Any], options: Options) -> Dispatcher:
     if options.executor is None and options.workers == 1:
         return Dispatcher(source, options.time_limit)
     if options.executor is None and options.workers > _MOST_PROCESSES:

@@ -41,6 +41,9 @@ class BatchedSource(IndexedSource):
             return np.zeros(0, np.int64), np.zeros(0), {}
         if isinstance(returned, str):
             raise BadAnswer(0, returned)
+        return self._decode_columns(returned, count)
+
+    def _decode_columns(self, returned: Any, count: int) -> tuple[Ints, Floats, SideCosts]:
         return super()._decode(returned, count)
 
     def _side_costs(self, named: SideCosts, count: int) -> SideCosts:
@@ -75,7 +78,7 @@ def _call_batched(
         return Answers(None, 0, failure)
     finally:
         feed.close()  # Again, as Ctrl-C may have come just as it was closing.
-    columns = _columns(answer, limited, len(states))
+    columns = columns_of(answer, limited, len(states))
     if watched:
         observer.end_block(signs)
     # Batches differ in size, and so in where they leave a generator.
@@ -84,8 +87,13 @@ def _call_batched(
     return Answers(columns, len(states), signs=signs, globals_used=feed.used)
 
 
-def _columns(answer: Any, limited: tuple[str, ...], size: int) -> tuple[Any, ...] | str:
-    """A batch's next states, rewards, ends and side costs as new arrays, or what is wrong."""
+def columns_of(
+    answer: Any, limited: tuple[str, ...], size: int, state_shape: tuple[int, ...] = ()
+) -> tuple[Any, ...] | str:
+    """A batch's next states, rewards, ends and side costs as new arrays, or what is wrong.
+
+    `state_shape` is ``(parts,)`` for states that are tuples.
+    """
     if not isinstance(answer, tuple | list) or not 2 <= len(answer) <= 4:
         return f"{show(answer)}; it must return the arrays (next_states, rewards[, done])"
     named = answer[3] if len(answer) == 4 else {}
@@ -94,6 +102,13 @@ def _columns(answer: Any, limited: tuple[str, ...], size: int) -> tuple[Any, ...
             return f"the side costs {show(named)}; they must be like {{{limited[0]!r}: amounts}}"
         named = {}
     parts = [*zip(("next states", "rewards", "done"), (*answer, False), strict=False)]
+    if state_shape:
+        rows = _as_array(parts.pop(0)[1])
+        if rows.shape != (size, *state_shape) or rows.dtype.kind not in "fiub":
+            return (
+                f"next states of shape {rows.shape} and type {rows.dtype}; it must return an "
+                f"array of shape {(size, *state_shape)}, with a row of numbers for each call"
+            )
     for name, part in parts + [(name, named[name]) for name in limited if name in named]:
         column = _as_array(part)
         if not _is_column(column, size):
@@ -101,7 +116,8 @@ def _columns(answer: Any, limited: tuple[str, ...], size: int) -> tuple[Any, ...
                 f"{name} of shape {column.shape} and type {column.dtype} for a batch of {size}; "
                 "it must return one number for each call"
             )
-    next_state, reward, done = (np.broadcast_to(part, size) for _, part in parts)
+    *first, reward, done = (_spread(part, size) for _, part in parts)
+    next_state = rows if state_shape else first[0]
     if done.dtype != bool and not np.isin(done, (0, 1)).all():
         return "values of done other than True and False"
     side = {name: _amounts(part, size) for name, part in named.items() if isinstance(name, str)}
@@ -110,7 +126,13 @@ def _columns(answer: Any, limited: tuple[str, ...], size: int) -> tuple[Any, ...
 
 def _amounts(part: Any, size: int) -> Floats:
     column = _as_array(part)
-    return np.broadcast_to(column.astype(float) if _is_column(column, size) else np.nan, size)
+    return _spread(column.astype(float) if _is_column(column, size) else np.nan, size)
+
+
+def _spread(part: Any, size: int) -> Floats:
+    """A column, from a column or from one number for all calls."""
+    column = np.asarray(part)
+    return column if column.ndim else np.full(size, column)
 
 
 def _as_array(part: Any) -> Any:

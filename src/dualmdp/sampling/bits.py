@@ -16,6 +16,7 @@ import numba
 import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints
+from dualmdp.core.stepping import DRAW_BITS
 from dualmdp.core.transitions import Requests
 from dualmdp.runtime.jit import callback, kernel
 from dualmdp.sampling.sobol import DIMENSIONS, byte_tables
@@ -29,7 +30,7 @@ the certificate assumes. Later words are independent, and so quicker to make.
 """
 
 _U = np.uint64
-_DRAW_BITS = _U(35)  # A ticket's low bits hold the draw, which leaves 28 for the stream.
+_DRAW_BITS = _U(DRAW_BITS)
 _TRIPLE = _U(3)
 _TABLES = byte_tables()
 _GOLDEN = _U(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio: the increment of SplitMix64.
@@ -147,7 +148,12 @@ def _next_double(registers: Any) -> Any:
 
 def first_uniforms(registers: Ints, tickets: Ints) -> Floats:
     """What ``rng.random()`` would give at the start of each call."""
-    uniforms = np.empty(len(tickets))
+    return leading_uniforms(registers, tickets, 1).ravel()
+
+
+def leading_uniforms(registers: Ints, tickets: Ints, count: int) -> Floats:
+    """(tickets, count) array: the first uniform numbers of each call."""
+    uniforms = np.empty((len(tickets), count))
     _fill_uniforms(registers.copy(), tickets, uniforms)
     return uniforms
 
@@ -156,7 +162,8 @@ def first_uniforms(registers: Ints, tickets: Ints) -> Floats:
 def _fill_uniforms(registers: Ints, tickets: Ints, uniforms: Floats) -> None:
     for i in range(len(tickets)):
         registers[TICKET] = tickets[i]
-        uniforms[i] = _next_uniform(registers)
+        for word in range(uniforms.shape[1]):
+            uniforms[i, word] = _next_uniform(registers)
 
 
 @kernel

@@ -14,6 +14,7 @@ from dualmdp.core.space import Space
 from dualmdp.core.transitions import Requests
 from dualmdp.sampling.bits import TICKET, Noise
 from dualmdp.sampling.compiled_costs import Entries, new_entries, recorder, tabulate
+from dualmdp.sampling.compiled_states import read_index, row_access, widened, write_index
 from dualmdp.sampling.indexed import IndexedSource
 from dualmdp.sampling.laws import Generators
 from dualmdp.sampling.rules.observer import Signs
@@ -58,24 +59,38 @@ class CompiledSource(IndexedSource):
 
 
 class Loops:
-    """A Numba step, and the loop that fills a block from it, which Numba cannot cache."""
+    """A Numba step, and the loop that fills a block from it, which Numba cannot cache.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.step = function if numba.extending.is_jitted(function) else numba.njit(function)
-        returned = _check_types(self.step)
+    `state` and `action` are Numba's types of the step's arguments. Without `state`, it is an index.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], state: Any = None, action: Any = numba.int64
+    ) -> None:
+        self.step = jitted(function)
+        returned = _check_types(self.step, state, action)
+        # A start of (0, 0) may well lead to real numbers.
+        while state is not None and state != (state := widened(state, returned[0])):
+            returned = _check_types(self.step, state, action)
+        access = (read_index, write_index) if state is None else row_access(state)
         record = recorder(returned[3]) if len(returned) == 4 else None
         self.has_side_costs = record is not None
-        self.loop = _loop(self.step, len(returned), record)
+        self.loop = _loop(self.step, len(returned), record, *access)
 
 
-def _loop(step: Any, width: int, record: Any) -> Callable[..., None]:
+def jitted(function: Callable[..., Any]) -> Any:
+    return function if numba.extending.is_jitted(function) else numba.njit(function)
+
+
+def _loop(step: Any, width: int, record: Any, read: Any, write: Any) -> Callable[..., None]:
     @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
     def loop(rng: Any, registers: Any, tickets: Any, states: Any, actions: Any, out: Any) -> None:
         next_state, reward, done, entries, finished = out
         for i in range(finished[0], len(tickets)):
             registers[TICKET] = tickets[i]
-            answer = step(states[i], actions[i], rng)
-            next_state[i], reward[i] = answer[0], answer[1]
+            answer = step(read(states, i), actions[i], rng)
+            write(next_state, i, answer[0])
+            reward[i] = answer[1]
             done[i] = answer[2] if width > 2 else False
             if record is not None:
                 record(entries, i, answer[3])
@@ -84,10 +99,14 @@ def _loop(step: Any, width: int, record: Any) -> Callable[..., None]:
     return loop  # type: ignore[no-any-return]
 
 
-def _check_types(step: Any) -> Any:
+def _check_types(step: Any, state: Any, action: Any) -> Any:
     """The types of what the step returns."""
     types = numba.types
-    arguments = numba.int64, numba.int64, numba.typeof(np.random.default_rng(0))
+    arguments = (
+        numba.int64 if state is None else state,
+        action,
+        numba.typeof(np.random.default_rng(0)),
+    )
     try:
         returned = step.get_call_template(arguments, {}) and step.typingctx.resolve_function_type(
             numba.typeof(step), arguments, {}
@@ -95,13 +114,15 @@ def _check_types(step: Any) -> Any:
     except (numba.core.errors.NumbaError, TypeError) as error:
         raise InputError(f"Numba cannot compile step(state, action, rng): {error}") from None
     flag = types.Boolean, types.Integer
-    kinds = types.Integer, (types.Float, *flag), flag
+    kinds = types.Integer if state is None else types.Type, (types.Float, *flag), flag
     parts: Any = returned.return_type if returned else None
     is_tuple = isinstance(parts, types.BaseTuple)
-    if not (is_tuple and 2 <= len(parts) <= 4 and all(map(isinstance, parts, kinds))):
+    fits = is_tuple and 2 <= len(parts) <= 4 and all(map(isinstance, parts, kinds))
+    if not fits or (state is not None and widened(state, parts[0]) is None):
+        first = "an integer" if state is None else f"a state like the start, which is {state}"
         raise InputError(
             f"the compiled step returns {parts}; it must return (next_state, reward) or "
-            "(next_state, reward, done): an integer, a number and a boolean"
+            f"(next_state, reward, done): {first}, a number and a boolean"
         )
     return parts
 
@@ -118,7 +139,11 @@ def _call_compiled(
 ) -> Answers:
     """The first `watched` calls are made one by one, to see which of them seed a generator."""
     size = len(tickets)
-    columns = np.empty(size, np.int64), np.empty(size), np.empty(size, bool)
+    columns = (
+        np.empty(states.shape, float if states.ndim > 1 else np.int64),
+        np.empty(size),
+        np.empty(size, bool),
+    )
     entries = new_entries() if has_side_costs else None
     failure = None
     finished, signs = np.zeros(1, np.int64), Signs()

@@ -51,6 +51,9 @@ class Dispatcher:
             yield requests, answers
             begin += answers.count
 
+    def seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
     def close(self) -> None:
         """Stop whatever is still at work."""
 

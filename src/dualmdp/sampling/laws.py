@@ -143,6 +143,9 @@ class CallGenerator(np.random.Generator):
 class InvertingGenerator(CallGenerator):
     """The same with inverse CDFs. The most used laws have a short cut for plain numbers."""
 
+    most_inverted: float = STRATIFIED_WORDS
+    """A larger draw is left to NumPy, which is quicker."""
+
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(lam) in _NUMBERS:
             table = _POISSON_COUNTS.tables.get((lam,))
@@ -223,11 +226,11 @@ class InvertingGenerator(CallGenerator):
             floats = (float(first),) if len(parameters) == 1 else (float(first), float(last))
             if size is None:
                 return law.kind(law.quantile(scalar, self.random(), *floats))
-            if type(size) is int and size <= STRATIFIED_WORDS:
+            if type(size) is int and size <= self.most_inverted:
                 return np.asarray(law.quantile(special, self.random(size), *floats), law.kind)
         arrays = [np.asarray(parameter) for parameter in parameters]
         shape = _shape_to_invert(arrays, law.bounds, size)
-        if shape is None:
+        if shape is None or math.prod(shape) > self.most_inverted:
             return getattr(super(), law.name)(*parameters, size)
         drawn = law.quantile(special, self.random(shape), *(a.astype(float)[()] for a in arrays))
         return law.kind(drawn) if size is None and not shape else np.asarray(drawn, law.kind)
@@ -241,7 +244,7 @@ def _shape_to_invert(arrays: list[Any], bounds: Bounds, size: Any) -> tuple[int,
     shapes = [array.shape for array in arrays]
     wanted = np.broadcast_shapes(*shapes) if size is None else np.broadcast_shapes(size)
     fits = np.broadcast_shapes(wanted, *shapes) == wanted
-    return wanted if fits and math.prod(wanted) <= STRATIFIED_WORDS else None
+    return wanted if fits else None
 
 
 def generator(noise: Noise) -> tuple[np.random.Generator, Any]:

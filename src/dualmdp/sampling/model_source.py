@@ -24,6 +24,7 @@ class OutcomeSampler:
         self._outcomes, self._space = outcomes, space
         self._sign = -1.0 if minimize else 1.0
         self.side_names = list(outcomes.side)
+        self.is_random = len(outcomes.probability) > space.pairs
         self._cumulative = np.empty_like(outcomes.probability)
         _accumulate(outcomes.first, outcomes.probability, self._cumulative)
 
@@ -63,6 +64,7 @@ class ModelSource(Source):
         super().__init__(space, noise, minimize=False)
         self._pair_state = space.state_of(np.arange(space.pairs))
         self._header_of = header_of
+        self.is_random = sampler.is_random
         self._headers: dict[str, str] = {}
         self.names_seen.update(sampler.side_names)
         self.call = partial(_call, sampler, noise.registers())

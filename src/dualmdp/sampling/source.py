@@ -34,7 +34,8 @@ SideCosts = dict[str, Floats]
 class Answers:
     """What a step returned for the first `count` calls of a block, and why it got no further.
 
-    `globals_used` names the global generators that were fed.
+    `globals_used` names the global generators that were fed. `drew` tells a stepper that the step
+    has used its generator.
     """
 
     returned: Any
@@ -42,6 +43,7 @@ class Answers:
     failure: BaseException | None = None
     signs: Signs | None = None
     globals_used: frozenset[str] = frozenset()
+    drew: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """A simulator's states and actions, listed at once or found one by one."""
 
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from enum import Enum
 from typing import Any
 
 import numpy as np
 
-from dualmdp.core.arrays import offsets
+from dualmdp.core.arrays import Bools, offsets
 from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import (
     LABEL,
@@ -58,7 +59,9 @@ class StateRules:
         if self.discovering and terminal is not None and not is_function(terminal):
             self.sought = set(map(plain, named_terminals(terminal, None)))
         self.has_terminal = terminal is not None
-        if isinstance(actions, Mapping) and _keyed_by_state(actions, listed, start):
+        self._labels = states.states if isinstance(states, Space) else listed or ()
+        drawn = self.draws_start(start)
+        if isinstance(actions, Mapping) and _keyed_by_state(actions, listed, start, drawn):
             actions = actions.get
         self.per_state = is_function(actions)
         self._actions = actions if self.per_state else labels(actions, "actions")
@@ -66,12 +69,35 @@ class StateRules:
             self._listed = states if listed is None else self._space_of(listed)
         elif start is None:
             raise InputError("give states, or a start from which they can be discovered")
-        self.space(start)
+        if not (drawn and self.discovering):
+            self.space(None if drawn else start)
+
+    @property
+    def common_actions(self) -> Sequence[Hashable]:
+        """Those of every state, unless they are `per_state`."""
+        actions: Sequence[Hashable] = self._actions
+        return actions
+
+    def draws_start(self, start: Any) -> bool:
+        """Whether `start` is a function of `rng`. A state, too, might be callable."""
+        is_state = isinstance(start, Enum) or is_dataclass(start)
+        return is_function(start) and not is_state and start not in self._labels
+
+    def are_terminal(self, states: Sequence[Hashable]) -> Bools:
+        assert self._is_terminal
+        return np.fromiter(map(bool, map(self._is_terminal, states)), bool, len(states))
 
     def space(self, start: Any = None) -> Space:
         """The space with which a run from `start` begins. Under discovery each run gets its own."""
+        if self.draws_start(self._start if start is None and self.discovering else start):
+            raise InputError(
+                "start is a function, and a table of states needs the probability of each start. "
+                "Give start a state or a mapping from states to probabilities, or use compare or "
+                "learn with method='fitted'"
+            )
         if self.discovering:
-            origins = [start_weights(s) for s in (start, self._start) if s is not None]
+            given = (s for s in (start, self._start) if not (s is None or self.draws_start(s)))
+            origins = list(map(start_weights, given))
             space = self._space_of(list({state: 0 for origin in origins for state in origin}))
         else:
             space = self._listed
@@ -116,7 +142,7 @@ class StateRules:
                     f"terminal={whole} could be one state or several, as both were found; "
                     f"write terminal=[{whole}] or terminal={show(list(parts))}"
                 )
-        return state, self._actions_of(state)
+        return state, self.actions_of(state)
 
     def unmet_notes(self, space: Space, met: set[Hashable]) -> list[str]:
         """A note on the terminal states that are neither in `space` nor among those `met`."""
@@ -145,7 +171,7 @@ class StateRules:
         if self.discovering or callable(self._actions) or not self._actions:
             space = Space.empty()
             for state in states:
-                space.add(state, self._actions_of(state))
+                space.add(state, self.actions_of(state))
             return space
         count = len(self._actions)
         if len(states) * count > MOST_PAIRS:
@@ -156,7 +182,8 @@ class StateRules:
         pair_action = np.tile(np.arange(count), live.sum())
         return Space(states, self._actions, offsets(live * count), pair_action)
 
-    def _actions_of(self, state: Hashable) -> Sequence[Hashable]:
+    def actions_of(self, state: Hashable) -> Sequence[Hashable]:
+        """A terminal state has none."""
         if self._is_terminal and self._is_terminal(state):
             return ()
         actions = self._actions
@@ -178,11 +205,11 @@ def endless(state: Hashable) -> str:
 
 
 def _keyed_by_state(
-    actions: Mapping[Any, Any], listed: Sequence[Hashable] | None, start: Any
+    actions: Mapping[Any, Any], listed: Sequence[Hashable] | None, start: Any, drawn: bool
 ) -> bool:
     """Whether a mapping gives each state's actions. Otherwise its keys are the actions."""
     if any(isinstance(own, str) or not isinstance(own, Collection) for own in actions.values()):
         return False
     if listed is not None:
         return actions.keys() <= set(listed)
-    return start is not None and any(state in actions for state in start_weights(start))
+    return drawn or (start is not None and any(state in actions for state in start_weights(start)))

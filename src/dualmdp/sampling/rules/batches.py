@@ -45,16 +45,15 @@ class CountingGenerator(np.random.Generator):
 
 
 def _counted(name: str) -> Callable[..., Any]:
-    method = getattr(np.random.Generator, name)
-
-    @wraps(method)
+    @wraps(getattr(np.random.Generator, name))
     def draw(rng: CountingGenerator, *arguments: Any, **options: Any) -> Any:
+        method = getattr(super(CountingGenerator, rng), name)
         rng.draws += 1
         if rng.depth or rng.draws > _MOST_DRAWS:
-            return method(rng, *arguments, **options)
+            return method(*arguments, **options)
         rng.depth = 1  # Some methods call others.
         try:
-            drawn = method(rng, *arguments, **options)
+            drawn = method(*arguments, **options)
         finally:
             rng.depth = 0
         given = (*arguments, *options.values())

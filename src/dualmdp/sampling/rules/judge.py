@@ -106,6 +106,13 @@ def describe_fixed_seed(seeding: Seeding) -> str:
     )
 
 
+def shared_draw(method: str, calls: int) -> str:
+    return (
+        f"step draws as few numbers from rng.{method} for a batch of {calls:,} calls as for any "
+        f"other, so the calls share them; {_SHARED}"
+    )
+
+
 class BatchJudge(Judge):
     def __init__(self, space: Space, noise: Noise) -> None:
         super().__init__(space, noise, REPEATED_BATCHES)
@@ -127,10 +134,7 @@ class BatchJudge(Judge):
         if len(block) < len(requests):
             return None
         if method := self._draws.shared(len(block), signs.draws or {}, self.seeds.any_seen):
-            return (
-                f"step draws as few numbers from rng.{method} for a batch of {len(block):,} calls "
-                f"as for any other, so the calls share them; {_SHARED}"
-            )
+            return shared_draw(method, len(block))
         pair = self._outcomes.unlike(block) if is_due else None
         if pair is None:
             return None

@@ -30,6 +30,8 @@ class Signs:
         For each watched call, whether it drew from `rng`.
     draws : dict or None
         For a batch, how many numbers each kind of draw gave.
+    batches : list
+        For a block that was made in several batches, the size and the `draws` of each.
     """
 
     seedings: list[Seeding] = field(default_factory=list)
@@ -39,6 +41,7 @@ class Signs:
     reused: tuple[int, str] | None = None
     drew: dict[int, bool] = field(default_factory=dict)
     draws: dict[Hashable, int] | None = None
+    batches: list[tuple[int, dict[Hashable, int]]] = field(default_factory=list)
 
 
 class Observer:
