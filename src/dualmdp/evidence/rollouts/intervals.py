@@ -1,0 +1,109 @@
+"""An interval for the mean of independent runs, whose totals may be skewed or mostly alike.
+
+Student's interval is too short on the side of a long tail, and has no width if a rare outcome was
+not seen. So each end is also taken from Gaffke's bound: add one *extra run* beyond those that were
+seen, give all runs random weights that sum to 1, and take a quantile of the weighted mean. For runs
+that total 0 or 1, with the extra run at 1, that is the exact bound of Clopper and Pearson.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from dualmdp.core.arrays import Floats
+
+LEAST_RUNS = 8
+"""Fewer say too little of the spread for any interval."""
+
+ROUNDING = 1e-11
+"""Totals that differ by less than this share of their size are taken to be equal."""
+
+_STRETCH = 1.5
+"""The extra run lies this many times as far from the mean as the furthest on its side. Tuned on
+lognormal, Pareto and mostly-zero totals, from 8 to 3,000 runs."""
+
+
+class Interval(NamedTuple):
+    """An estimate, the ends of its interval, which may be infinite, and its standard error."""
+
+    mean: float
+    low: float
+    high: float
+    error: float
+
+
+UNKNOWN = Interval(math.nan, -math.inf, math.inf, math.inf)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The totals of independent runs, and what they leave out. Each pair is (below, above).
+
+    Attributes
+    ----------
+    bias : (float, float)
+        How far the true value may be from the totals' expectation. It may be infinite.
+    unseen : (float, float)
+        How far one step at the end of a declared range would move a total beyond those seen.
+    scale : float
+        How far an outcome is presumed to move a total while none has been seen to. It counts half
+        as much for each run that differs from the usual one.
+    """
+
+    totals: Floats
+    bias: tuple[float, float] = (0.0, 0.0)
+    unseen: tuple[float, float] = (0.0, 0.0)
+    scale: float = 0.0
+
+
+def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
+    """Each end is wrong with a probability of about ``risk / 2`` at most.
+
+    Unless `is_random`, nothing is known to have been drawn, and runs that agree are exact.
+    """
+    totals, count = sample.totals, len(sample.totals)
+    if not count:
+        return UNKNOWN
+    usual = float(np.partition(totals, count // 2)[count // 2])
+    mean = usual + float((totals - usual).mean())
+    rounding = ROUNDING * float(np.abs(totals).max())
+    differing = int(np.count_nonzero(np.abs(totals - usual) > rounding))
+    deviations = totals - mean
+    error = math.sqrt(deviations @ deviations / (count * (count - 1))) if count > 1 else math.inf
+    if not (is_random or differing) and count > 1:
+        margins = [0.0, 0.0]
+    elif count < LEAST_RUNS or not (differing or sample.scale or any(sample.unseen)):
+        margins = [math.inf, math.inf]
+    else:
+        student = -float(special.stdtrit(count - 1, risk / 2)) * error
+        presumed = max(sample.scale, float(np.abs(deviations).max())) * 0.5**differing
+        margins = [
+            max(student, _gaffke(side, max(_STRETCH * side.max(), presumed) + unseen, risk / 2))
+            for side, unseen in zip((-deviations, deviations), sample.unseen, strict=True)
+        ]
+    below, above = (np.add(margins, sample.bias) + rounding).tolist()
+    return Interval(mean, mean - below, mean + above, error)
+
+
+def _gaffke(deviations: Floats, extra: float, risk: float) -> float:
+    """The upper quantile of the mean under uniform Dirichlet weights, from its first 3 moments.
+
+    For m points with central moments μ₂ and μ₃, these are μ₂/(m + 1) and 2μ₃/((m + 1)(m + 2)).
+    The quantile is that of the shifted gamma distribution that has them.
+    """
+    if extra <= 0:
+        return 0.0
+    count = len(deviations) + 1
+    points = np.append(deviations / extra, 1.0) - 1 / count
+    squares = points * points
+    deviation = math.sqrt(squares.mean() / (count + 1))
+    skew = 2 * float(squares @ points) / (count * (count + 1) * (count + 2)) / deviation**3
+    quantile = -float(special.ndtri(risk))
+    if abs(skew) > 1e-4:
+        shape = 4 / skew**2
+        inverse = special.gammainccinv if skew > 0 else special.gammaincinv
+        quantile = (float(inverse(shape, risk)) - shape) * skew / 2
+    return extra * (1 / count + deviation * quantile)
