@@ -1,12 +1,15 @@
 """The value and the regret of a policy that the user brings."""
 
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 from dualmdp.api.log import Log
 from dualmdp.api.model import Model
 from dualmdp.api.result import Result
 from dualmdp.api.simulator import Simulator
+from dualmdp.approximation.policy import for_problem, lost_actions
 from dualmdp.core.errors import InputError, show
 from dualmdp.driver.exact import Exact
 from dualmdp.driver.logs import study
@@ -66,8 +69,18 @@ def evaluate(
         )
     if policy is None:
         raise InputError("policy is None; give a mapping or a function from a state to an action")
+    policy = for_problem(policy, partial(_actions_in, problem))
     if isinstance(problem, Model):
         return Result.of(Exact.of(problem, locals()).evaluate(policy))
     if isinstance(problem, Log):
         return Result.of(study(problem, locals(), policy))
     return Result.of(Session(problem, locals(), policy).sample(Result.of))
+
+
+def _actions_in(problem: Model | Simulator | Log, state: Hashable) -> Sequence[Hashable]:
+    if isinstance(problem, Simulator):
+        return problem.state_rules.actions_of(state)
+    if isinstance(problem, Log):
+        return lost_actions(state)  # A log shows only the actions that were taken.
+    space = problem.known.space
+    return list(map(space.action_of, space.pairs_of(space.state_index[state])))

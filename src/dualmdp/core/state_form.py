@@ -35,8 +35,8 @@ class StateForm:
         named = list(_named_parts(example, "state"))
         if not (named and all(_is_number(part) for _, part in named)):
             raise InputError(
-                f'the state {show(example)} is not a number or a tuple of numbers, as method="fitted" '
-                "needs; write each part of the state as a number"
+                f"the state {show(example)} is not a number or a tuple of numbers, as "
+                'method="fitted" needs; write each part of the state as a number'
             )
         self.names = tuple(name for name, _ in named)
         self.kinds = tuple(_kind(part) for _, part in named)
