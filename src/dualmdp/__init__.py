@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from dualmdp.api.check import check
     from dualmdp.api.duality import action_gap, duality_gap
     from dualmdp.api.evaluate import evaluate
+    from dualmdp.api.fitted_result import FittedResult
     from dualmdp.api.learn import learn
     from dualmdp.api.learner import Learner, Request
     from dualmdp.api.log import Log
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from dualmdp.api.simulator import Simulator
     from dualmdp.api.solve import solve
     from dualmdp.api.sweep import Sweep, sweep
+    from dualmdp.approximation.policy import FittedPolicy
     from dualmdp.core.errors import DualMDPError, InfeasibleError, InputError, SimulatorError
     from dualmdp.core.solution import Certificate, Constraint, Coverage, Round, Status
     from dualmdp.core.views import Policy
@@ -30,6 +32,7 @@ _HOMES = {
     "api.check": ["check"],
     "api.duality": ["action_gap", "duality_gap"],
     "api.evaluate": ["evaluate"],
+    "api.fitted_result": ["FittedResult"],
     "api.learn": ["learn"],
     "api.learner": ["Learner", "Request"],
     "api.log": ["Log"],
@@ -39,6 +42,7 @@ _HOMES = {
     "api.simulator": ["Simulator"],
     "api.solve": ["solve"],
     "api.sweep": ["Sweep", "sweep"],
+    "approximation.policy": ["FittedPolicy"],
     "core.errors": ["DualMDPError", "InfeasibleError", "InputError", "SimulatorError"],
     "core.solution": ["Certificate", "Constraint", "Coverage", "Round", "Status"],
     "core.views": ["Policy"],
@@ -51,6 +55,8 @@ __all__ = [
     "Coverage",
     "Diagnosis",
     "DualMDPError",
+    "FittedPolicy",
+    "FittedResult",
     "InfeasibleError",
     "InputError",
     "Learner",

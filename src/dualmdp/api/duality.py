@@ -28,6 +28,8 @@ def duality_gap(result: Result, model: Model) -> float:
     True
     """
     model = require_model(model, "duality_gap")
+    if result.occupancy is None:
+        raise InputError("a fitted result has no occupancy; give evaluate(result.policy, model)")
     plain = not (result.horizon or result.duration)
     losses, _ = _losses(model, result.discount if plain else None, "duality_gap")
     space, gap = model.known.space, 0.0

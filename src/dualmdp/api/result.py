@@ -4,9 +4,10 @@ from functools import partial
 from typing import Any
 
 from dualmdp.api import figures
+from dualmdp.core.errors import InputError
 from dualmdp.core.result_data import ResultData
 from dualmdp.io import export, result_table, results
-from dualmdp.io.archive import FilePath, replacing
+from dualmdp.io.archive import FilePath, reading, replacing
 from dualmdp.report import page
 from dualmdp.report.summary import summary
 
@@ -35,6 +36,8 @@ class Result(ResultData):
         From ``(state, action)`` to the calls or logged rows behind it.
     start_value : float
         The value averaged over ``start``.
+    value_interval : (float, float) or None
+        Holds the policy's true value from ``start``. It is the certificate's, if there is one.
     discount, horizon, average, duration
         The criterion. `discount` is None under the average, and `duration` names a side cost.
     certificate : Certificate or None
@@ -74,6 +77,8 @@ class Result(ResultData):
     ``value[t, state]`` (up to t = T, the final worth), ``occupancy[t, state, action]`` and
     ``losses[t, state, action]``. Each has ``at(t)`` for one stage, and a row for each stage in
     its ``array``. `start_value` is at stage 0, and `spent` is shared by all stages.
+
+    With ``method="fitted"`` the policy and the value are functions, as `FittedResult` describes.
     """
 
     def __repr__(self) -> str:
@@ -100,7 +105,7 @@ class Result(ResultData):
 
     def to_dict(self) -> dict[str, Any]:
         """The result in types that JSON can hold, as ``--json`` prints it."""
-        return export.as_json(self)
+        return export.as_json(self, result_table.columns(self))
 
     def plot(self, path: FilePath | None = None) -> Any:
         """A Matplotlib figure of the policy, the value, the occupancy and the run.
@@ -113,15 +118,38 @@ class Result(ResultData):
 
     def report(self, path: FilePath, *, title: str | None = None) -> None:
         """Write one self-contained web page, for someone who will not read code."""
-        text = page.render(self, partial(result_table.rows_of, self), title)
+        text = self._page(title)
         with replacing(path) as file:
             file.write(text.encode("utf-8", "backslashreplace"))
+
+    def _page(self, title: str | None) -> str:
+        return page.render(self, partial(result_table.rows_of, self), title)
 
     def save(self, path: FilePath) -> None:
         """Store the whole result, for `load`."""
         results.save(self, path)
 
 
-def load(path: FilePath) -> Result:
-    """Open what `Result.save` wrote. That runs no code from the file."""
-    return results.load(Result, path)
+def load(path: FilePath, *, actions: Any = None, baseline: Any = None) -> Result:
+    """Open what `Result.save` wrote. That runs no code from the file.
+
+    A file holds no function, so a fitted policy may need one of these before it answers. Each is
+    checked against the stored actions. The figures and the report need neither.
+
+    Parameters
+    ----------
+    actions : Simulator or callable, optional
+        If the actions depend on the state: the simulator, or the function that it was given.
+    baseline : optional
+        If the result kept its baseline: that rule.
+    """
+    with reading(path, "result") as state:
+        if "fitted" in state:
+            from dualmdp.api import fitted_result  # It loads Numba, which a table does without.
+
+            found = fitted_result.restored(state)
+        elif actions is None and baseline is None:
+            return results.restored(Result, state)
+        else:
+            raise InputError('actions and baseline are only for a result of method="fitted"')
+    return fitted_result.with_functions(found, actions, baseline)

@@ -40,9 +40,18 @@ def _command(*groups: o.Options) -> Callable[[_Command], _Command]:
     return register
 
 
+_METHODS = (
+    "guided, streaming, uniform, spd or spd-printed. Or fitted, for states that are real-valued or "
+    "too many to list."
+)
+
+
 @_command(
     o.PROBLEM_OR_LOG + o.CRITERION + o.SAMPLING + o.CONSTRAINT + o.SIDE_COST_RANGE,
-    o.option("method", str, "guided, streaming, uniform, spd or spd-printed.", default="guided"),
+    o.option("method", str, _METHODS, default="guided"),
+    o.option(
+        "baseline", str, "For --method fitted, the rule to beat: file.py:name or a .dmdp file."
+    ),
     o.SINGLE_RUN + o.READING_LOGS + o.OUTPUT,
 )
 def learn(**given: Any) -> None:

@@ -33,8 +33,11 @@ class Job:
         self._given = {name: x for name, x in arguments.items() if x not in (None, [], ())}
 
     def learn(self) -> Done:
+        options = self._options()
+        if "baseline" in self._given:
+            options["baseline"] = self._policy(self._given["baseline"])
         with self._cluster(self.sampled) as executor:
-            result = dm.learn(self.sampled, executor=executor, **self._options())
+            result = dm.learn(self.sampled, executor=executor, **options)
         try:
             return result, self._against_exact(result)
         except (KeyboardInterrupt, dm.DualMDPError) as error:
@@ -195,11 +198,13 @@ class Job:
             return all(best.losses[state, a] <= _ROUNDING * abs(best.value[state]) for a in rivals)
 
         wrong = sum(not is_optimal(state) for state in true.policy.differing_states(best.policy))
+        states = len(result.policy if isinstance(result.policy, dm.Policy) else true.policy)
         figures = {
             "optimum": optimum,
             "value": value,
             "regret": 0.0 if same else abs(optimum - value),
-            "optimal_states": len(result.policy) - wrong,
+            "optimal_states": states - wrong,
+            "states": states,
         }
         return {"exact": figures}
 

@@ -34,7 +34,7 @@ class Output:
     @classmethod
     def of(cls, given: dict[str, Any]) -> "Output":
         inputs = [given.get(name) for name in ("problem", "log", "checkpoint", "policy")]
-        inputs += given.get("final") or ()
+        inputs += [given.get("baseline"), *(given.get("final") or ())]
         return cls(
             inputs,
             given["out"],
@@ -177,7 +177,7 @@ def _text(result: "dm.Result", further: dict[str, Any]) -> str:
         places, units = "stages and states" if result.horizon else "states", result.units
         text += (
             f"\n\nAgainst the exact model: the action is optimal in {exact['optimal_states']:,} of "
-            f"{len(result.policy):,} {places}. The optimum is {units.amount(exact['optimum'])}, "
+            f"{exact['states']:,} {places}. The optimum is {units.amount(exact['optimum'])}, "
             f"this policy gives {exact['value']:.6g}, and its regret is {exact['regret']:.3g}."
         )
     return text

@@ -50,6 +50,7 @@ class ResultData:
     open_states: tuple[Hashable, ...] | None
     reward_range: tuple[float, float] | None
     start_value: float
+    value_interval: tuple[float, float] | None
     discount: float | None
     horizon: int | None
     average: bool
@@ -122,6 +123,7 @@ class ResultData:
             open_states=None if open_states is None else space.states_at(open_states),
             reward_range=found.reward_range and signed_range(found.reward_range, goal.minimize),
             start_value=sign * start_value + 0.0,
+            value_interval=certificate and certificate.value_interval,
             discount=units.discount,
             horizon=units.horizon,
             average=goal.objective.average,

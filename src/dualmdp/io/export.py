@@ -22,7 +22,7 @@ from dualmdp.core.solution import Constraint
 from dualmdp.core.sweep_data import SweepData
 from dualmdp.core.views import NO_PRICE
 from dualmdp.io.archive import FilePath, as_path, replacing
-from dualmdp.io.result_table import Columns, columns
+from dualmdp.io.result_table import Columns
 
 FORMULA = re.compile(r"'*\s*[=+\-@]")
 """Text that a spreadsheet would run, or that looks as if it had been guarded against that."""
@@ -101,7 +101,7 @@ def _cell(value: Any) -> Any:
     return f"'{text}" if FORMULA.match(text) and not isinstance(value, Real) else text
 
 
-def as_json(found: ResultData) -> dict[str, Any]:
+def as_json(found: ResultData, table: Columns) -> dict[str, Any]:
     document = {
         "status": found.status,
         "certificate": found.certificate and asdict(found.certificate),
@@ -114,6 +114,7 @@ def as_json(found: ResultData) -> dict[str, Any]:
         "duration": found.duration,
         "minimize": found.minimize,
         "start_value": found.start_value,
+        "value_interval": found.value_interval,
         "reward_range": found.reward_range,
         "unknown": found.unknown,
         "endless_loss": found.endless_loss,
@@ -123,7 +124,7 @@ def as_json(found: ResultData) -> dict[str, Any]:
         "side_costs": found.side_costs,
         "notes": found.notes,
         "history": [asdict(past) for past in found.history],
-        "states": _records(columns(found)),
+        "states": _records(table),
     }
     return {key: for_json(value) for key, value in document.items()}
 

@@ -14,15 +14,15 @@ from dualmdp.core.views import ByPair
 from dualmdp.io import archive, label_codes
 
 Kind = TypeVar("Kind", bound=ResultData)
-_PLAIN = "calls", "repeats", "seed", "start_value", "discount", "minimize"
-_CRITERION: dict[str, Any] = {"horizon": None, "average": False, "duration": None}
+PLAIN = "calls", "repeats", "seed", "start_value", "discount", "minimize"
+CRITERION: dict[str, Any] = {"horizon": None, "average": False, "duration": None}
 """What format 1, which is always discounted, leaves unsaid."""
 
 
 def save(found: ResultData, path: archive.FilePath) -> None:
     policy, number = found.policy.matrix, found.space.state_index.__getitem__
     coverage = found.coverage
-    state = {name: getattr(found, name) for name in (*_PLAIN, *_CRITERION)} | {
+    state = {name: getattr(found, name) for name in (*PLAIN, *CRITERION)} | {
         "space": label_codes.encode_space(found.space),
         "policy": {"first": policy.indptr, "pair": policy.indices, "probability": policy.data},
         "value": found.value.array,
@@ -45,43 +45,41 @@ def save(found: ResultData, path: archive.FilePath) -> None:
     archive.write(path, "result", state, archive.version_for(found.units))
 
 
-def load(kind: type[Kind], path: archive.FilePath) -> Kind:
-    with archive.reading(path, "result") as state:
-        space = label_codes.decode_space(state["space"])
-        certificate, open_states = state["certificate"], state["open_states"]
-        criterion = {name: state.get(name, unsaid) for name, unsaid in _CRITERION.items()}
-        if certificate:
-            interval = tuple(certificate["value_interval"])
-            certificate = Certificate(**certificate | {"value_interval": interval})
-        if coverage := state["coverage"]:
-            coverage = Coverage(
-                **coverage | {"collect_next": label_codes.decode(coverage["collect_next"])}
-            )
-        return kind(
-            **views_of(space, _solution(state, space, criterion["horizon"]), criterion["horizon"]),
-            **criterion,
-            spent=ByPair(space, state["spent"].reshape(space.pairs).copy),
-            certificate=certificate,
-            status=Status(state["status"]),
-            history=tuple(Round(**past) for past in state["history"]),
-            unknown=space.states_at(np.array(state["unknown"], int)),
-            open_states=None
-            if open_states is None
-            else space.states_at(np.array(open_states, int)),
-            reward_range=state["reward_range"] and tuple(state["reward_range"]),
-            notes=tuple(state["notes"]),
-            coverage=coverage,
-            constraints={
-                name: Constraint(limit, use, price, (low, high))
-                for name, limit, use, price, (low, high) in state["constraints"]
-            },
-            # Format 1 began without them, but has the use of those with limits.
-            side_costs=dict(
-                state.get("side_costs", [(name, use) for name, _, use, *_ in state["constraints"]])
-            ),
-            space=space,
-            **{name: state[name] for name in _PLAIN},
+def restored(kind: type[Kind], state: Snapshot) -> Kind:
+    space = label_codes.decode_space(state["space"])
+    certificate, open_states = state["certificate"], state["open_states"]
+    criterion = {name: state.get(name, unsaid) for name, unsaid in CRITERION.items()}
+    if certificate:
+        interval = tuple(certificate["value_interval"])
+        certificate = Certificate(**certificate | {"value_interval": interval})
+    if coverage := state["coverage"]:
+        coverage = Coverage(
+            **coverage | {"collect_next": label_codes.decode(coverage["collect_next"])}
         )
+    return kind(
+        **views_of(space, _solution(state, space, criterion["horizon"]), criterion["horizon"]),
+        **criterion,
+        spent=ByPair(space, state["spent"].reshape(space.pairs).copy),
+        certificate=certificate,
+        value_interval=certificate and certificate.value_interval,
+        status=Status(state["status"]),
+        history=tuple(Round(**past) for past in state["history"]),
+        unknown=space.states_at(np.array(state["unknown"], int)),
+        open_states=None if open_states is None else space.states_at(np.array(open_states, int)),
+        reward_range=state["reward_range"] and tuple(state["reward_range"]),
+        notes=tuple(state["notes"]),
+        coverage=coverage,
+        constraints={
+            name: Constraint(limit, use, price, (low, high))
+            for name, limit, use, price, (low, high) in state["constraints"]
+        },
+        # Format 1 began without them, but has the use of those with limits.
+        side_costs=dict(
+            state.get("side_costs", [(name, use) for name, _, use, *_ in state["constraints"]])
+        ),
+        space=space,
+        **{name: state[name] for name in PLAIN},
+    )
 
 
 def _solution(state: Snapshot, space: Space, horizon: int | None) -> Solution:

@@ -94,14 +94,14 @@ def worth(result: ResultData) -> Iterator[str]:
         )
     else:
         figure += "" if result.units.suffix else " in all"
-        weights = _weights(result, name)
+        weights = how_steps_count(result, name)
         yield f"From the start, this policy is expected to {verb} {figure}. {weights}"
     if result.horizon:
         yield _after_the_horizon(result, name)
     yield from summary.value_remarks(result)
 
 
-def _weights(result: ResultData, name: str) -> str:
+def how_steps_count(result: ResultData, name: str) -> str:
     if result.discount is None or result.discount == 1:
         end = "" if result.horizon else ", until the run ends or comes to rest"
         return f"Every step's {name} counts in full{end}."

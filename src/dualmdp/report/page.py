@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
 from importlib.resources import files
 from operator import attrgetter
@@ -22,12 +22,12 @@ from dualmdp.report import explanations, summary
 from dualmdp.report.explanations import amount, number
 from dualmdp.report.page_rows import RowsOf, StateRow, stages_shown, state_rows
 
-_PAGE_SIZE = 50  # Rows on a page of the table of all states.
+PAGE_SIZE = 50  # Rows on a page of the table of all states.
 _LISTED = 10  # Rows in the short tables.
 _ROUNDING = 1e-6
 """A regret below this share of the value is called rounding: ten times `solve`'s tolerance."""
 
-_CAUTIONS = {
+CAUTIONS = {
     Status.BUDGET_EXHAUSTED: "The run stopped before it reached the accuracy that was asked for.",
     Status.INTERRUPTED: "The run was stopped early, so this is only the best answer so far.",
     Status.RUNNING: "The run is still going, so this is only the best answer so far.",
@@ -37,10 +37,15 @@ _CAUTIONS = {
 
 def in_notebook(result: ResultData) -> str:
     header, *rows = summary.policy_rows(result, _LISTED)
-    above = "<br>".join(map(escape, summary.headline(result)))
     remarks = summary.rows_left_out(result, _LISTED) + summary.remarks(result)
-    below = "<br>".join(map(escape, remarks))
-    html = f"<p>{above}</p>{_table(header, rows, set(range(2, len(header))))}<p>{below}</p>"
+    listed = table(header, rows, set(range(2, len(header))))
+    return notebook_cell(summary.headline(result), listed, remarks)
+
+
+def notebook_cell(above: list[str], middle: str, below: list[str]) -> str:
+    """Lines of text around some HTML."""
+    first, last = ("<br>".join(map(escape, lines)) for lines in (above, below))
+    html = f"<p>{first}</p>{middle}<p>{last}</p>"
     return encodable(f'<div class="tex2jax_ignore mathjax_ignore">{html}</div>')
 
 
@@ -49,28 +54,51 @@ def render(result: ResultData, rows_of: RowsOf, title: str | None) -> str:
     improvable = any(row.loss and row.loss < 0 for row in rows) or _known_to_fall_short(result)
     heading = "The policy and what it is worth" if improvable else "The best policy found"
     body = [
-        *(f'<p class="caution">{escape(line)}</p>' for line in _cautions(result)),
-        _section("What to do", *_what_to_do(result, rows, header)),
-        _section("What it is worth", *map(_paragraph, _start_value(result))),
-        _section("Budgets", *_constraints(result)),
-        _section("Side costs without a limit", *_side_costs(result)),
-        _section("How sure this is", *map(_paragraph, _confidence(result))),
-        _section("Notes", *map(_paragraph, result.notes)),
-        _section("Close calls", *_close_calls(result, rows, header)),
-        _section("In pictures", _picture(result)),
+        *map(caution, _cautions(result)),
+        section("What to do", *_what_to_do(result, rows, header)),
+        section("What it is worth", *map(paragraph, _start_value(result))),
+        section("Budgets", *_constraints(result)),
+        section("Side costs without a limit", *side_costs(result)),
+        section("How sure this is", *map(paragraph, _confidence(result))),
+        section("Notes", *map(paragraph, result.notes)),
+        section("Close calls", *_close_calls(result, rows, header)),
+        section(
+            "In pictures", picture(_draw, result, "The action, value and visits of each state")
+        ),
     ]
-    data = list(map(attrgetter(*header), rows))
+    return with_all_rows(
+        title or heading,
+        [*body, section("Every state", "".join(map(paragraph, _scope(result))))],
+        _state_table(header, rows[:PAGE_SIZE]),
+        list(map(attrgetter(*header), rows)),
+        advice=list(header).index("advice"),
+        footer=summary.headline(result)[0],
+    )
+
+
+def with_all_rows(
+    title: str,
+    body: list[str],
+    first_page: str,
+    data: Sequence[Sequence[Any]],
+    *,
+    advice: int,
+    footer: str,
+) -> str:
+    """A whole page, which ends with a table of `data` that can be searched and sorted.
+
+    The search looks at the first column, and at number `advice`.
+    """
     shown = json.dumps([list(map(_datum, row)) for row in data], separators=(",", ":"))
     template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     return template.substitute(
-        title=escape(title or heading),
+        title=escape(title),
         body="\n".join(body),
-        table=_state_table(header, rows[:_PAGE_SIZE]),
+        table=first_page,
         rows=shown.replace("<", "\\u003c"),
-        scope="".join(map(_paragraph, _scope(result))),
-        advice=list(header).index("advice"),
-        page_size=_PAGE_SIZE,
-        footer=escape(f"Made by dualmdp. {summary.headline(result)[0]}"),
+        advice=advice,
+        page_size=PAGE_SIZE,
+        footer=escape(f"Made by dualmdp. {footer}"),
     )
 
 
@@ -123,7 +151,7 @@ def _scope(result: ResultData) -> Iterator[str]:
 
 
 def _cautions(result: ResultData) -> list[str]:
-    lines = [_CAUTIONS[result.status]] if result.status in _CAUTIONS else []
+    lines = [CAUTIONS[result.status]] if result.status in CAUTIONS else []
     for name in summary.limits_in_doubt(result):
         lines.append(f"This policy may go over the budget for {name}.")
     if result.coverage and result.coverage.gain <= 0 and not result.constraints:
@@ -140,7 +168,7 @@ def _cautions(result: ResultData) -> list[str]:
 def _what_to_do(result: ResultData, rows: list[StateRow], header: dict[str, str]) -> list[str]:
     policy = summary.first_policy(result)
     if not policy:
-        return [_paragraph("There is no advice yet.")]
+        return [paragraph("There is no advice yet.")]
     advised = policy.array >= 0
     common = Counter(
         "a random choice" if mixed else f"“{result.actions[action]}”"
@@ -154,7 +182,7 @@ def _what_to_do(result: ResultData, rows: list[StateRow], header: dict[str, str]
     visited = sorted((row for row in rows if row.visits), key=lambda row: -(row.visits or 0))
     lines.append(f"These states come up most. {explanations.visits(result)}")
     kept = {field: name for field, name in header.items() if field not in ("next_best", "loss")}
-    return [*map(_paragraph, lines), _state_table(kept, visited[:_LISTED])]
+    return [*map(paragraph, lines), _state_table(kept, visited[:_LISTED])]
 
 
 def _start_value(result: ResultData) -> list[str]:
@@ -181,19 +209,19 @@ def _constraints(result: ResultData) -> Iterator[str]:
     if not rows:
         return
     limit = f"Limit{result.units.suffix}"
-    yield _table(["Budget", limit, "Expected use", "Worth of one more unit"], rows, {1, 2, 3})
-    yield _paragraph(
+    yield table(["Budget", limit, "Expected use", "Worth of one more unit"], rows, {1, 2, 3})
+    yield paragraph(
         "The last column, the shadow price, is how much better the result would be with one more "
         "unit of that budget. Budgets hold on average, not in every run."
     )
     if any(price is None for *_, price in rows):
-        yield _paragraph(f"There is {NO_PRICE}.")
+        yield paragraph(f"There is {NO_PRICE}.")
 
 
-def _side_costs(result: ResultData) -> Iterator[str]:
+def side_costs(result: ResultData) -> Iterator[str]:
     if uses := summary.unlimited_side_costs(result):
-        yield _table(["Side cost", "Expected use"], uses.items(), {1})
-        yield _paragraph(explanations.side_costs(result))
+        yield table(["Side cost", "Expected use"], uses.items(), {1})
+        yield paragraph(explanations.side_costs(result))
 
 
 def _confidence(result: ResultData) -> list[str]:
@@ -226,7 +254,7 @@ def _confidence(result: ResultData) -> list[str]:
 def _close_calls(result: ResultData, rows: list[StateRow], header: dict[str, str]) -> list[str]:
     rivalled = [row for row in rows if row.loss is not None and row.visits]
     if not rivalled:
-        return [_paragraph("No state that comes up has a second action to compare with.")]
+        return [paragraph("No state that comes up has a second action to compare with.")]
     closest = sorted(rivalled, key=lambda row: (row.loss, -(row.visits or 0)))[:_LISTED]
     lines = [
         "These are the states in which the next best action loses least, if it is taken once. "
@@ -243,31 +271,42 @@ def _close_calls(result: ResultData, rows: list[StateRow], header: dict[str, str
             "prove that the advice is the very best."
         )
     kept = {field: header[field] for field in header if field not in ("value", "bias", "visits")}
-    return [*map(_paragraph, lines), _state_table(kept, closest)]
+    return [*map(paragraph, lines), _state_table(kept, closest)]
 
 
-def _picture(result: ResultData) -> str:
+def _draw(figure: Any, result: ResultData) -> None:
+    from dualmdp.report.plots import draw_result
+
+    draw_result(figure, result)
+
+
+def picture(draw: Callable[[Any, Any], None], data: Any, alt: str) -> str:
+    """The figure that ``draw(figure, data)`` fills, or a line on why there is none."""
     try:
         from dualmdp.report.plots import as_data_url
     except InputError as error:
-        return _paragraph(f"There are none here: {error}.")
-    return f'<img alt="The action, value and visits of each state" src="{as_data_url(result)}">'
+        return paragraph(f"There are none here: {error}.")
+    return f'<img alt="{escape(alt)}" src="{as_data_url(draw, data)}">'
 
 
-def _section(heading: str, *parts: str) -> str:
+def caution(words: str) -> str:
+    return f'<p class="caution">{escape(words)}</p>'
+
+
+def section(heading: str, *parts: str) -> str:
     return "\n".join([f"<h2>{heading}</h2>", *parts]) if parts else ""
 
 
-def _paragraph(words: str) -> str:
+def paragraph(words: str) -> str:
     return f"<p>{escape(words)}</p>"
 
 
 def _state_table(header: dict[str, str], rows: list[StateRow]) -> str:
     numeric = {i for i, field in enumerate(header) if field in ("value", "bias", "visits", "loss")}
-    return _table(list(header.values()), map(attrgetter(*header), rows), numeric)
+    return table(list(header.values()), map(attrgetter(*header), rows), numeric)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[Any]], numeric: set[int]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], numeric: set[int]) -> str:
     def line(tag: str, cells: Sequence[Any]) -> str:
         html = ""
         for column, cell in enumerate(cells):

@@ -65,8 +65,8 @@ def deliver(
     return figure
 
 
-def as_data_url(result: ResultData) -> str:
-    deliver(draw_result, result, picture := io.BytesIO(), "png")
+def as_data_url(draw: Callable[[Any, Any], None], data: Any) -> str:
+    deliver(draw, data, picture := io.BytesIO(), "png")
     return "data:image/png;base64," + base64.b64encode(picture.getvalue()).decode()
 
 

@@ -21,7 +21,7 @@ _LISTED_STATES = 8  # As many as keep a sentence to a line or two.
 _LISTED_PAIRS = 5
 _LISTED_STRETCHES = 3  # Of stages with one action, in a line of the table.
 _LONGEST_LABEL = 80  # The width of a terminal.
-_STATUS = {
+STATUS_TEXT = {
     Status.SOLVED: "Solved exactly",
     Status.COMPLETED: "Completed",
     Status.CERTIFIED: "Certified to the tolerance",
@@ -34,7 +34,7 @@ _STATUS = {
 
 def summary(result: ResultData, rows: int = 10) -> str:
     """The headline, the first `rows` states of the policy, and any notes."""
-    table = [*_aligned(policy_rows(result, rows)), *rows_left_out(result, rows)]
+    table = [*aligned(policy_rows(result, rows)), *rows_left_out(result, rows)]
     return printable("\n".join([*headline(result), "", *table, "", *remarks(result)]).rstrip())
 
 
@@ -43,8 +43,8 @@ def headline(result: ResultData) -> list[str]:
     seed = "" if result.seed is None else f", seed {result.seed}"
     name, units = "Cost" if result.minimize else "Value", result.units
     lines = [
-        f"{_STATUS[result.status]}{spent} ({counted(len(result.states), 'state')}, "
-        f"{counted(result.space.pairs, 'pair')}, {_criterion(result)}{seed})."
+        f"{STATUS_TEXT[result.status]}{spent} ({counted(len(result.states), 'state')}, "
+        f"{counted(result.space.pairs, 'pair')}, {criterion_text(result)}{seed})."
     ]
     known = not math.isnan(result.start_value)
     certificate = result.certificate
@@ -64,7 +64,7 @@ def headline(result: ResultData) -> list[str]:
     ]
 
 
-def _criterion(result: ResultData) -> str:
+def criterion_text(result: ResultData) -> str:
     if result.average:
         return "long-run average"
     parts = [f"horizon {result.horizon}"] if result.horizon else []
@@ -124,7 +124,7 @@ def sweep_summary(sweep: SweepData, most: int = 20) -> str:
     cells = [[text(name), *(_cell(name, x) for x in column)] for name, column in columns.items()]
     cells[0][1:] = map(value_text, sweep.values)
     lines = [
-        *_aligned(list(zip(*cells, strict=True))),
+        *aligned(list(zip(*cells, strict=True))),
         "",
         *_sweep_units(sweep),
         *sweep_cautions(sweep),
@@ -197,18 +197,18 @@ def _more(count: int, things: str) -> list[str]:
     return [f"... and {count:,} more {things}"] if count > 0 else []
 
 
-def _aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    """The first two columns are flush left, and the others flush right."""
+def aligned(table: Sequence[Sequence[str]], left: int = 2) -> list[str]:
+    """The first `left` columns are flush left, and the others flush right."""
     table = [list(map(printable, row)) for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return [
-        "  ".join((cell.ljust if i < 2 else cell.rjust)(widths[i]) for i, cell in enumerate(row))
+        "  ".join((cell.ljust if i < left else cell.rjust)(widths[i]) for i, cell in enumerate(row))
         for row in table
     ]
 
 
 def remarks(result: ResultData) -> list[str]:
-    lines = [*value_remarks(result), *_side_cost_lines(result), *_coverage_lines(result)]
+    lines = [*value_remarks(result), *side_cost_lines(result), *_coverage_lines(result)]
     at_some_stage = result.policy.randomised.reshape(-1, len(result.states)).any(axis=0)
     if mixed := result.space.states_at(np.flatnonzero(at_some_stage)):
         lines.append(f"The policy picks its action at random in {_some(mixed)}.")
@@ -235,7 +235,7 @@ def value_remarks(result: ResultData) -> Iterator[str]:
             yield "The start includes such a state. For a finite figure, start from another."
 
 
-def _side_cost_lines(result: ResultData) -> Iterator[str]:
+def side_cost_lines(result: ResultData) -> Iterator[str]:
     units = result.units
     for name, each in result.constraints.items():
         most = f" (at most {each.use_interval[1]:.6g})" if each.use_interval[1] > each.use else ""
