@@ -1,7 +1,8 @@
 """Learning from a simulator outside Python, or from a live system."""
 
+import sys
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from dualmdp.api.simulator import Simulator
 from dualmdp.core import checks
 from dualmdp.core.errors import InputError
 from dualmdp.core.labels import is_function
-from dualmdp.driver.checkpoint import describe, version_for
+from dualmdp.driver.checkpoint import describe, had_streams, version_for
 from dualmdp.driver.online import Online
 from dualmdp.driver.options import Kind, options_for
 from dualmdp.io import archive, label_codes
@@ -36,7 +37,7 @@ class Request:
     @cached_property
     def rng(self) -> np.random.Generator:
         """The noise for this call. Using it saves calls, and ignoring it does no harm."""
-        rng, memory = generator(self._noise)
+        rng, memory = generator(self._noise, sys._getframe(2))  # Past that of `cached_property`.
         memory[TICKET] = self._ticket
         return rng
 
@@ -199,6 +200,9 @@ class Learner:
             options["terminal"] = dict(named) or terminal
             options["final"] = _stored_final(stored) if final is None else final
             learner = cls(actions=space.actions if actions is None else actions, **options)
+            if not had_streams(stored):
+                without = replace(learner._online.run.options, streams=False)
+                learner._online = Online(learner._simulator, without)
             learner._online.restore(stored)
         return learner
 

@@ -37,11 +37,11 @@ def noise_for(options: Options, structured: bool, pairs: int) -> Noise:
     """The most structure that the simulator, the method and the certificate can take."""
     if not (structured and options.noise != "independent" and options.keeps_model):
         return Noise(options.seed)
+    noise = Noise(options.seed, shared=True, inverted=True, streams=options.streams)
     if options.guarantee == "rigorous":
-        shared = not options.goal.discovering
-        return Noise(options.seed, shared=shared, inverted=shared)
+        return Noise(options.seed) if options.goal.discovering else noise
     replicates = replicates_for(pairs) if options.guarantee else 1
-    return Noise(options.seed, shared=True, stratified=True, replicates=replicates, inverted=True)
+    return replace(noise, stratified=True, replicates=replicates)
 
 
 def method_for(options: Options, space: Space, noise: Noise, given: GivenPolicy | None) -> Method:

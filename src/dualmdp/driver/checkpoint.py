@@ -66,7 +66,7 @@ def describe(options: Options) -> Snapshot:
 
 def version_for(options: Options) -> int:
     """The oldest format that can hold these options."""
-    newer = options.traces or describe(options).keys() & _UNSAID
+    newer = options.traces or options.has_streams or describe(options).keys() & _UNSAID
     return 2 if newer else archive.version_for(options.goal)
 
 
@@ -99,10 +99,12 @@ class Checkpoint:
         self._saved_calls, self._saved_at, self._cost = -1, time.monotonic(), 0.0
         self.repeats, self.refused = 0, self._stored is not None
 
-    def seeded(self, options: Options) -> Options:
-        """Options without a seed of the user's take that of the run which they continue."""
-        drawn = self._stored and not options.seed_given
-        return replace(options, seed=self._seed) if drawn else options
+    def continued(self, options: Options) -> Options:
+        """Options take the streams of the run which they continue, and its seed unless given."""
+        if not self._stored:
+            return options
+        seed = options.seed if options.seed_given else self._seed
+        return replace(options, seed=seed, streams=had_streams(self._stored))
 
     def attach(self, run: Run, source: Source, roots: dict[str, Any], verb: str) -> None:
         """Bring a new run to where the file stands, or begin the file. `roots` hold the step."""
@@ -276,6 +278,7 @@ def snapshot_of(run: Run, source: Source) -> Snapshot:
     snapshot: Snapshot = {
         "space": label_codes.encode_space(run.space),
         "run": run.snapshot(),
+        "streams": run.options.streams,
         "side costs seen": sorted(source.names_seen),
     }
     if isinstance(source, TracingSource):
@@ -285,6 +288,10 @@ def snapshot_of(run: Run, source: Source) -> Snapshot:
         with suppress(DualMDPError):
             snapshot["final"] = _final_worths(run)
     return snapshot
+
+
+def had_streams(stored: Snapshot) -> bool:
+    return bool(stored.get("streams"))
 
 
 def restore(run: Run, source: Source, stored: Snapshot) -> str | None:

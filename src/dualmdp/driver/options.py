@@ -98,12 +98,14 @@ class Options:
     `goal` has taken in `start`, the ranges and the constraints. `guarantee` is None wherever no
     certificate can be had, and `seed` is drawn if it was not given. `noise` is "traced" only where
     tracing is tried. `unless_traced` is why the options cannot be met by sampling, if they cannot.
+    `streams` is False only to go on with a run that was stored without them.
     """
 
     kind: Kind
     goal: Goal
     seed_given: bool = False
     unless_traced: str | None = None
+    streams: bool = True
     start: Any = _option(None, _as_given, Kind.ANY)
     tolerance: float | None = _option(None, checks.amount, Kind.ANY)
     rtol: float | None = _option(None, _share, Kind.ANY)
@@ -136,6 +138,10 @@ class Options:
     @property
     def keeps_model(self) -> bool:
         return not self.method.startswith("spd")
+
+    @property
+    def has_streams(self) -> bool:
+        return self.streams and self.noise != "independent" and self.keeps_model
 
     @property
     def has_tolerance(self) -> bool:

@@ -119,7 +119,7 @@ class Session:
         return earlier._noted(run.conclude())
 
     def _sample(self, checkpoint: Checkpoint, as_result: Callable[[Conclusion], Any]) -> Conclusion:
-        options = checkpoint.seeded(self.options)
+        options = checkpoint.continued(self.options)
         source, run = self._set_up(options, self._policy)
         with Interrupts() as interrupts:
             try:

@@ -35,7 +35,7 @@ def stepping(
     of a stream are Sobol' points, unless the options ask for independent noise.
     """
     stratified = stratified and options.noise != "independent"
-    noise = Noise(options.seed, shared=True, stratified=stratified, inverted=True)
+    noise = Noise(options.seed, shared=True, stratified=stratified, inverted=True, streams=True)
     stepper = simulator.stepper(options.goal, noise, numeric)
     stepper.budget, stepper.waiting, stepper.on_calls = budget, waiting, on_calls
     stepper.roots = {"step": simulator.step} | stepper.roots

@@ -49,6 +49,16 @@ def callback(function: Callable[..., Any], signature: Any) -> int:
     return int(compiled.address)
 
 
+def entry_point(compiled: Any, signature: str) -> Any:
+    """A kernel without its check of the arguments' types, which takes longer than a short one."""
+    return compiled.compile(signature)
+
+
+def brief_kernel(function: Function) -> Function:
+    """A kernel that keeps the GIL, as Python calls it for so little that to let go would cost."""
+    return cast(Function, _cached(numba.njit, function, _nrt=False))
+
+
 def _cached(compiler: Any, function: Callable[..., Any], *signature: Any, **options: Any) -> Any:
     try:
         return compiler(*signature, cache=True, error_model="numpy", **options)(function)

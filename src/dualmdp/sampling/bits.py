@@ -1,16 +1,18 @@
 """A bit generator whose output is a pure function of which call is drawing from it.
 
-A call holds a *ticket*: a stream (a state, if its actions share noise, or else a pair) and a draw
-number. With Sobol' noise, the call's j-th 64-bit word carries, in its high half, coordinate j of
-a point of a Sobol' sequence with a nested scramble of its own for each stream and replicate.
-Every word is XORed with a key that is independent of the point, so each call on its own sees
-independent uniform words, whatever the points are.
+A call holds a *ticket*: a state (or a pair, if actions share no noise) and a draw number. It has
+any number of *streams* of 64-bit words, and starts on the one called `JOINT`. With Sobol' noise,
+a stream's j-th word carries, in its high half, coordinate j of a point of a Sobol' sequence, with
+a nested scramble of its own for each state, replicate and stream. Every word is XORed with a key
+that is independent of the point, so each call on its own sees independent uniform words, whatever
+the points are.
 """
 
 import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -18,11 +20,11 @@ import numpy as np
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.stepping import DRAW_BITS
 from dualmdp.core.transitions import Requests
-from dualmdp.runtime.jit import callback, kernel
+from dualmdp.runtime.jit import brief_kernel, callback, entry_point, kernel
 from dualmdp.sampling.sobol import DIMENSIONS, byte_tables
 
-STRATIFIED_WORDS = 512
-"""Words past the Sobol' dimensions, up to this many, are stratified three at a time.
+_STRATIFIED_WORDS, _STRATIFIED_WITHOUT_STREAMS = 4096, 512
+"""A stream's words past the Sobol' dimensions, up to this many, are stratified three at a time.
 
 With replicates, as under a certificate, so are the first words. In more than three dimensions,
 points can fall into a small box in clumps, and a rare event would then stay unseen for longer than
@@ -34,10 +36,21 @@ _DRAW_BITS = _U(DRAW_BITS)
 _TRIPLE = _U(3)
 _TABLES = byte_tables()
 _GOLDEN = _U(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio: the increment of SplitMix64.
-_CALL_BEGUN = _U(2**64 - 1)  # Replaces the ticket once the call's keys have been worked out.
+_HIGH_BIT = _U(2**63)  # Keeps the streams that Python counts apart from those in the slots.
+
+JOINT = 0
+"""The key of the stream that a call starts on."""
+
+CALL_KNOWN = -2
+_CALL_BEGUN, _CALL_KNOWN = _U(2**64 - 1), _U(2**64 + CALL_KNOWN)
+"""These replace the ticket once the call's keys are worked out, and once Python has seen that."""
 
 # The generator's state, an array of 64-bit *registers*. Writing a ticket to TICKET starts a call.
-TICKET, _SEED, _REPLICATE_BITS, _STRATIFIED, _KEY, _INDEX, _RANDOM_KEY, _WORD = range(8)
+TICKET, _SEED, _REPLICATE_BITS, _STRATIFIED, HAS_STREAMS, _MAY_SELECT = range(6)
+_KEY, _INDEX, _RANDOM_KEY, _SELECTED, _FREE_SLOT = range(6, 11)
+# Then come *slots*, each a stream's mixed key and the number of its next word.
+_JOINT_SLOT, _ROW_SLOT, _FIRST_SLOT = 11, 13, 15
+_REGISTERS = _FIRST_SLOT + 2 * 48
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,9 @@ class Noise:
         A power of two. Draw k is point ``k // replicates`` of sequence ``k % replicates``.
     inverted : bool
         Common laws are drawn by their inverse CDF.
+    streams : bool
+        Each source of randomness in a call has a stream of its own, and gamma and beta are inverted
+        quickly. A run that was stored without them goes on without, so that its calls repeat.
     """
 
     seed: int
@@ -61,22 +77,37 @@ class Noise:
     stratified: bool = False
     replicates: int = 1
     inverted: bool = False
+    streams: bool = False
 
     def tickets(self, requests: Requests, states: Ints) -> Ints:
-        stream = states if self.shared else requests.pair
-        return (stream << int(_DRAW_BITS)) + requests.draw
+        owner = states if self.shared else requests.pair
+        return (owner << int(_DRAW_BITS)) + requests.draw
 
     def registers(self) -> Ints:
         """The registers of a generator that stands at the start of the first ticket."""
-        registers = np.zeros(_WORD + 1, np.uint64)
+        registers = np.zeros(_REGISTERS, np.uint64)
         registers[_SEED] = np.random.SeedSequence(self.seed).generate_state(1, np.uint64)[0]
         registers[_REPLICATE_BITS] = self.replicates.bit_length() - 1
-        registers[_STRATIFIED] = STRATIFIED_WORDS if self.stratified else 0
+        registers[HAS_STREAMS] = self.streams
+        registers[_STRATIFIED] = stratified_words(registers) if self.stratified else 0
         return registers
 
 
+def has_streams(registers: Ints) -> bool:
+    return bool(registers[HAS_STREAMS])
+
+
+def stratified_words(registers: Ints) -> int:
+    return _STRATIFIED_WORDS if has_streams(registers) else _STRATIFIED_WITHOUT_STREAMS
+
+
 def has_drawn(registers: Ints) -> bool:
-    return bool(registers[_WORD])
+    """Whether the call with the last ticket has used the generator."""
+    return bool(registers[TICKET] >= _CALL_KNOWN)
+
+
+def has_ever_drawn(registers: Ints) -> bool:
+    return bool(registers[_SELECTED])
 
 
 class TicketBits(np.random.BitGenerator):
@@ -96,7 +127,7 @@ class TicketBits(np.random.BitGenerator):
 
     @property  # type: ignore[override]
     def state(self) -> dict[str, Any]:
-        return {"bit_generator": type(self).__name__, "state": self.registers.tolist()}
+        return {"bit_generator": type(self).__name__, "state": self._pinned().tolist()}
 
     @state.setter
     def state(self, value: dict[str, Any]) -> None:
@@ -116,7 +147,17 @@ class TicketBits(np.random.BitGenerator):
         return np.random.PCG64(self.seed_seq).jumped(jumps)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.registers.copy(),)
+        return type(self), (self._pinned().copy(),)
+
+    def _pinned(self) -> Ints:
+        """The registers, after tying the rest of the call to the selected stream.
+
+        A copy, or a generator that is set back, must give the same numbers wherever it is asked.
+        """
+        if has_streams(self.registers):
+            entry_points().acknowledge(self.registers)
+            self.registers[TICKET], self.registers[_MAY_SELECT] = _CALL_BEGUN, False
+        return self.registers
 
 
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -166,34 +207,140 @@ def _fill_uniforms(registers: Ints, tickets: Ints, uniforms: Floats) -> None:
             uniforms[i, word] = _next_uniform(registers)
 
 
+class EntryPoints(NamedTuple):
+    """The kernels for a Python step, whose words are counted by `streams.Streams`."""
+
+    acknowledge: Callable[[Ints], None]
+    uniform_at: Callable[[Ints, int, int], float]
+    select_row: Callable[[Ints, int, int], None]
+    fill_row: Callable[[Ints, int, int, Floats], None]
+
+
+@cache
+def entry_points() -> EntryPoints:
+    return EntryPoints(
+        entry_point(_acknowledge, "(u8[::1],)"),
+        entry_point(_uniform_at, "(u8[::1], i8, i8)"),
+        entry_point(_select_row, "(u8[::1], i8, i8)"),
+        entry_point(_fill_row, "(u8[::1], i8, i8, f8[::1])"),
+    )
+
+
+@brief_kernel
+def _acknowledge(registers: Any) -> None:
+    _begin(registers)
+    registers[TICKET] = _CALL_KNOWN
+
+
+@brief_kernel
+def _uniform_at(registers: Any, key: int, word: int) -> Any:
+    if key != JOINT and registers[_MAY_SELECT]:
+        return _uniform(_word(registers, _mix(_U(key) | _HIGH_BIT), _U(word)))
+    _select_row(registers, key, word)
+    return _next_uniform(registers)
+
+
+@brief_kernel
+def _select_row(registers: Any, key: int, row: int) -> None:
+    """A *row* is a stream that stands in for one word of another, and is used for one draw."""
+    if registers[_MAY_SELECT]:
+        registers[_SELECTED] = _JOINT_SLOT
+        if key != JOINT:
+            _open_row(registers, _mix(_U(key) | _HIGH_BIT), _U(row))
+
+
+@brief_kernel
+def _fill_row(registers: Any, key: int, row: int, out: Floats) -> None:
+    _select_row(registers, key, row)
+    for i in range(len(out)):
+        out[i] = _next_uniform(registers)
+
+
+@kernel
+def select(registers: Any, key: int) -> None:
+    """For a compiled step: take the next words from this stream. Past 48 keys, from `JOINT`."""
+    _begin(registers)
+    if not registers[_MAY_SELECT]:
+        return
+    stream, free, slot = _mix(_U(key)), np.int64(registers[_FREE_SLOT]), _FIRST_SLOT
+    while slot < free and registers[slot] != stream:
+        slot += 2
+    if key == JOINT or slot == _REGISTERS:
+        slot = _JOINT_SLOT
+    elif slot == free:
+        registers[slot], registers[slot + 1], registers[_FREE_SLOT] = stream, _U(0), slot + 2
+    registers[_SELECTED] = slot
+
+
+@kernel
+def start_row(registers: Any, key: int) -> None:
+    """The same for a vector. The k-th of a stream gets the same words whatever the others took."""
+    select(registers, key)
+    slot = np.int64(registers[_SELECTED])
+    if registers[_MAY_SELECT] and slot != _JOINT_SLOT:
+        _open_row(registers, registers[slot], registers[slot + 1])
+        registers[slot + 1] += _U(1)
+
+
+@kernel
+def uniform_from(registers: Any, key: int) -> Any:
+    select(registers, key)
+    return _next_uniform(registers)
+
+
+@kernel
+def _open_row(registers: Any, stream: Any, row: Any) -> None:
+    registers[_ROW_SLOT] = _mix(stream + (row + _U(1)) * _GOLDEN)
+    registers[_ROW_SLOT + 1], registers[_SELECTED] = _U(0), _ROW_SLOT
+
+
 @kernel
 def _next_uniform(registers: Any) -> Any:
-    """The middle of one of 2⁵² equal cells, so never 0, where a quantile may be infinite."""
-    return (np.int64(_next_word(registers) >> _U(12)) + 0.5) * 2.0**-52
+    return _uniform(_next_word(registers))
 
 
 @kernel
-def _next_word(registers: Any) -> Any:
+def _uniform(word: Any) -> Any:
+    """The middle of one of 2⁵² equal cells, so never 0, where a quantile may be infinite."""
+    return (np.int64(word >> _U(12)) + 0.5) * 2.0**-52
+
+
+@kernel
+def _begin(registers: Any) -> None:
+    """Start the call whose ticket is waiting, if one is."""
     ticket = registers[TICKET]
-    if ticket != _CALL_BEGUN:
+    if ticket < _CALL_KNOWN:
         bits = registers[_REPLICATE_BITS]
         index = ((ticket & ((_U(1) << _DRAW_BITS) - _U(1))) >> bits) & _U(2**32 - 1)
         registers[_KEY] = _mix(registers[_SEED] + _mix(ticket - (index << bits)))
         registers[_RANDOM_KEY] = _mix(registers[_KEY] ^ _mix(index + _GOLDEN))
-        registers[_INDEX], registers[_WORD], registers[TICKET] = index, _U(0), _CALL_BEGUN
-    word = registers[_WORD]
-    registers[_WORD] = word + _U(1)
-    offset = (word + _U(1)) * _GOLDEN
+        registers[_INDEX], registers[TICKET] = index, _CALL_BEGUN
+        registers[_SELECTED], registers[_JOINT_SLOT + 1] = _JOINT_SLOT, _U(0)
+        registers[_FREE_SLOT], registers[_MAY_SELECT] = _FIRST_SLOT, registers[HAS_STREAMS]
+
+
+@kernel
+def _next_word(registers: Any) -> Any:
+    _begin(registers)
+    slot = np.int64(registers[_SELECTED])
+    word = registers[slot + 1]
+    registers[slot + 1] = word + _U(1)
+    return _word(registers, registers[slot], word)
+
+
+@kernel
+def _word(registers: Any, stream: Any, word: Any) -> Any:
+    """A word of the call in progress. `stream` is a mixed key, which is 0 for `JOINT`."""
+    offset = stream + (word + _U(1)) * _GOLDEN
     random = _mix(registers[_RANDOM_KEY] + offset)
     if word >= registers[_STRATIFIED]:
         return random
     key, index = _mix(registers[_KEY] + offset), registers[_INDEX]
     joint = _TRIPLE if registers[_REPLICATE_BITS] else _U(DIMENSIONS)
-    dimension = word
-    if word >= joint:
-        # The first three dimensions again, in an order that keeps each aligned block together.
-        dimension = (word - joint) % _TRIPLE
-        order = _mix(~registers[_KEY] + (word - dimension) * _GOLDEN)
+    dimension = word if word < joint else (word - joint) % _TRIPLE
+    if stream or word >= joint:
+        # The first dimensions again, in an order that keeps each aligned block together.
+        order = _mix(~registers[_KEY] + stream + (word - dimension) * _GOLDEN)
         index = _reverse(_scramble(_reverse(index), order))
     digits = _U(0)
     for byte in range(4):

@@ -9,22 +9,20 @@ import math
 from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache, cached_property, wraps
+from types import FrameType
 from typing import Any
 
 import numpy as np
-from scipy import special
 from scipy.special import cython_special as scalar
 
 from dualmdp.core.arrays import Floats, Ints
-from dualmdp.sampling.bits import STRATIFIED_WORDS, Noise, TicketBits, has_drawn
+from dualmdp.runtime.jit import entry_point
+from dualmdp.sampling import bits, quantiles
+from dualmdp.sampling.bits import Noise, TicketBits
+from dualmdp.sampling.streams import FEW_NUMBERS, Streams
 
 _NUMBERS = frozenset({int, float, np.float64, np.int64})
-
-# The ranges in which a parameter is inverted. Outside them a quantile may overflow or be slow.
-_REAL = (-1e100, 1e100)
-_SCALE = (0, 1e100)
-_SHAPE = (0.1, 1e6)
-_CHANCE = (1e-9, 1 - 1e-9)
 
 _MOST_TABLES, _LONGEST_TABLE = 2048, 1000
 """They bound the memory of a law's tables of its CDF. Without a table, a draw is slower."""
@@ -33,157 +31,143 @@ _TABLE_DEVIATIONS, _TABLE_TAIL = 10, 40
 """A table ends this many standard deviations past the mean, plus this many times the larger of 1
 and variance / mean. A geometric tail falls by a factor e in about that ratio, and e⁻⁴⁰ < 2⁻⁵²."""
 
-Bounds = tuple[tuple[float, float], ...]
-
 
 @dataclass(frozen=True)
 class Law:
-    """A distribution's name in NumPy, the parameters for which it is inverted, and its quantile.
-
-    `quantile` takes SciPy's special functions (for scalars or for arrays), a uniform number and
-    the parameters.
-    """
+    """A distribution's name in NumPy, and how many parameters it has."""
 
     name: str
-    bounds: Bounds
-    quantile: Callable[..., Any]
+    parameters: int
     kind: type = float
+    tables: dict[tuple[float, float], list[float]] = field(default_factory=dict)
+    arrays: dict[tuple[float, float], Floats] = field(default_factory=dict)
 
+    @cached_property
+    def number(self) -> int:
+        return int(getattr(quantiles, self.name.upper().replace("STANDARD_T", "STUDENT")))
 
-@dataclass(frozen=True)
-class CountLaw:
-    """A law on 0, 1, 2, ..., given by its mean and variance and by ``cdf(functions, k, ...)``."""
+    @cached_property
+    def bounds(self) -> tuple[float, ...]:
+        return tuple(bound for pair in quantiles.BOUNDS[self.number] for bound in pair)
 
-    moments: Callable[..., tuple[float, float]]
-    cdf: Callable[..., Any]
-    tables: dict[Any, list[float]] = field(default_factory=dict)
-    arrays: dict[Any, Floats] = field(default_factory=dict)
-
-    def __call__(self, functions: Any, u: Any, *parameters: Any) -> Any:
-        if functions is scalar:
-            return self._invert(u, *parameters)
-        if all(isinstance(number, float) for number in parameters) and self._table(parameters):
-            return self.arrays[parameters].searchsorted(u, "right")
-        return np.frompyfunc(self._invert, len(parameters) + 1, 1)(u, *parameters)
-
-    def _invert(self, u: float, *parameters: float) -> int:
-        table = self._table(parameters)
-        if table:
-            return bisect_right(table, u)
-        mean, variance = self.moments(*parameters)
-        count = max(int(mean + math.sqrt(variance) * scalar.ndtri(u)), 0)
-        while self.cdf(scalar, float(count), *parameters) <= u:
-            count += 1
-        while count and self.cdf(scalar, count - 1.0, *parameters) > u:
-            count -= 1
-        return count
-
-    def _table(self, parameters: tuple[float, ...]) -> list[float] | None:
-        """The whole CDF, while it is short and the parameters seen so far are few."""
-        table = self.tables.get(parameters)
-        if table is None and len(self.tables) < _MOST_TABLES:
-            mean, variance = self.moments(*parameters)
+    def table(self, first: float, second: float) -> list[float] | None:
+        """The whole CDF of a count, while it is short and the parameters seen so far are few."""
+        table = self.tables.get((first, second))
+        if table is None and len(self.tables) < _MOST_TABLES and self.name != "geometric":
+            mean, variance = quantiles.count_moments(self.number, float(first), float(second))
             tail = _TABLE_TAIL * max(variance / (mean or 1), 1)
             length = int(mean + _TABLE_DEVIATIONS * math.sqrt(variance) + tail)
             if length <= _LONGEST_TABLE:
-                array = self.cdf(special, np.arange(float(length)), *parameters)
-                array[-1] = 1.0
-                self.arrays[parameters] = array
-                table = self.tables[parameters] = array.tolist()
+                array = np.ones(length)
+                quantiles.fill_cdf(self.number, array[:-1], float(first), float(second))
+                self.arrays[first, second] = array
+                table = self.tables[first, second] = array.tolist()
         return table
 
 
-def _binomial_cdf(functions: Any, count: Any, n: float, p: float) -> Any:
-    below = count < n
-    return functions.betainc((n - count - 1) * below + 1, count + 1, 1 - p * below)
+_POISSON, _GEOMETRIC = Law("poisson", 1, int), Law("geometric", 1, int)
+_BINOMIAL, _NEGATIVE_BINOMIAL = Law("binomial", 2, int), Law("negative_binomial", 2, int)
+_NORMAL, _LOGNORMAL = Law("normal", 2), Law("lognormal", 2)
+_EXPONENTIAL, _WEIBULL = Law("exponential", 1), Law("weibull", 1)
+_PARETO, _RAYLEIGH = Law("pareto", 1), Law("rayleigh", 1)
+_GAMMA, _CHISQUARE = Law("gamma", 2), Law("chisquare", 1)
+_BETA, _STUDENT = Law("beta", 2), Law("standard_t", 1)
 
 
-def _exponential(functions: Any, u: Any) -> Any:
-    return -functions.log1p(-u)
+@cache
+def _invert() -> Any:
+    return entry_point(quantiles.invert, "(i8, f8, f8, f8, b1)")
 
 
-_POISSON_COUNTS = CountLaw(lambda mean: (mean, mean), lambda f, k, mean: f.pdtr(k, mean))
-_POISSON = Law("poisson", ((0, 1e5),), _POISSON_COUNTS, int)
-_BINOMIAL_COUNTS = CountLaw(lambda n, p: (n * p, n * p * (1 - p)), _binomial_cdf)
-_BINOMIAL = Law("binomial", ((0, 1e6), (0, 1)), _BINOMIAL_COUNTS, int)
-_NEGATIVE_BINOMIAL = Law(
-    "negative_binomial",
-    ((0.1, 1e4), (0.01, 1 - 1e-9)),
-    CountLaw(
-        lambda n, p: (n * (1 - p) / p, n * (1 - p) / p**2),
-        lambda f, k, n, p: f.betainc(n, k + 1, p),
-    ),
-    int,
-)
-_GEOMETRIC = Law("geometric", (_CHANCE,), lambda f, u, p: f.log1p(-u) // f.log1p(-p) + 1, int)
-_NORMAL = Law("normal", (_REAL, _SCALE), lambda f, u, mean, scale: mean + scale * f.ndtri(u))
-_LOGNORMAL = Law(
-    "lognormal", ((-100, 100), (0, 50)), lambda f, u, mean, s: math.e ** (mean + s * f.ndtri(u))
-)
-_EXPONENTIAL = Law("exponential", (_SCALE,), lambda f, u, scale: scale * _exponential(f, u))
-_WEIBULL = Law("weibull", (_SHAPE,), lambda f, u, a: _exponential(f, u) ** (1 / a))
-_PARETO = Law("pareto", (_SHAPE,), lambda f, u, a: f.expm1(_exponential(f, u) / a))
-_RAYLEIGH = Law("rayleigh", (_SCALE,), lambda f, u, s: s * (2 * _exponential(f, u)) ** 0.5)
-_GAMMA = Law("gamma", (_SHAPE, _SCALE), lambda f, u, shape, s: s * f.gammaincinv(shape, u))
-_CHISQUARE = Law("chisquare", (_SHAPE,), lambda f, u, df: 2 * f.gammaincinv(df / 2, u))
-_BETA = Law("beta", (_SHAPE, _SHAPE), lambda f, u, a, b: f.betaincinv(a, b, u))
-_STUDENT = Law("standard_t", ((0.5, 1e6),), lambda f, u, df: f.stdtrit(df, u))
+@cache
+def _invert_all() -> Any:
+    return entry_point(quantiles.invert_all, "(i8, f8[::1], f8, f8, b1)")
 
 
 class CallGenerator(np.random.Generator):
     """The `numpy.random.Generator` that a step is handed."""
 
     def spawn(self, n_children: int) -> list[np.random.Generator]:
-        return [np.random.Generator(bits) for bits in self.bit_generator.spawn(n_children)]
+        return [np.random.Generator(each) for each in self.bit_generator.spawn(n_children)]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.bit_generator,)
 
 
 class InvertingGenerator(CallGenerator):
-    """The same with inverse CDFs. The most used laws have a short cut for plain numbers."""
+    """The same with inverse CDFs and streams. The most used laws have a short cut for numbers."""
 
-    most_inverted: float = STRATIFIED_WORDS
-    """A larger draw is left to NumPy, which is quicker."""
+    def __init__(self, bit_generator: TicketBits, caller: FrameType | None = None) -> None:
+        super().__init__(bit_generator)
+        self._streams = Streams(bit_generator.registers, caller)
+        self._quick = bits.has_streams(bit_generator.registers)
+        self.most_inverted: float = bits.stratified_words(bit_generator.registers)
+
+    def select(self, size: Any = None) -> None:
+        """Choose the caller's stream for a draw that reads the bit generator itself."""
+        self._streams.select(size)
+
+    def random(self, size: Any = None, dtype: Any = np.float64, out: Any = None) -> Any:
+        if dtype is np.float64 and out is None:
+            if size is None:
+                return self._streams.uniform()
+            if type(size) is int and 0 <= size <= self.most_inverted:
+                return self._streams.uniforms(size, size)
+        self._streams.select(size)
+        return super().random(size, dtype, out)
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
+        numbers = size is None and type(low) in _NUMBERS and type(high) in _NUMBERS
+        if numbers and -1e100 < low <= high < 1e100:
+            low = float(low)
+            return low + (float(high) - low) * self._streams.uniform(high)
+        self._streams.select(size)
+        return super().uniform(low, high, size)
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(lam) in _NUMBERS:
-            table = _POISSON_COUNTS.tables.get((lam,))
+            table = _POISSON.tables.get((lam, 0))
             if table:
-                return bisect_right(table, self.random())
+                return bisect_right(table, self._streams.uniform(lam))
         return self._draw(_POISSON, size, lam)
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(loc) in _NUMBERS and type(scale) in _NUMBERS and scale > 0:
-            return float(loc + scale * scalar.ndtri(self.random()))
+            return float(loc + scale * scalar.ndtri(self._streams.uniform((loc, scale))))
         return self._draw(_NORMAL, size, loc, scale)
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(scale) in _NUMBERS and scale > 0:
-            return float(scale * -scalar.log1p(-self.random()))
+            return float(scale * -scalar.log1p(-self._streams.uniform(scale)))
         return self._draw(_EXPONENTIAL, size, scale)
 
     def standard_normal(self, size: Any = None, *more: Any, **options: Any) -> Any:
         if more or options:
+            self._streams.select(size)
             return super().standard_normal(size, *more, **options)
-        return scalar.ndtri(self.random()) if size is None else self._draw(_NORMAL, size, 0.0, 1.0)
+        if size is None:
+            return scalar.ndtri(self._streams.uniform())
+        return self._draw(_NORMAL, size, 0.0, 1.0)
 
     def standard_exponential(self, size: Any = None, *more: Any, **options: Any) -> Any:
         if more or options:
+            self._streams.select(size)
             return super().standard_exponential(size, *more, **options)
-        return self.exponential(1.0, size)
+        return self._draw(_EXPONENTIAL, size, 1.0)
 
     def standard_gamma(self, shape: Any, size: Any = None, *more: Any, **options: Any) -> Any:
         if more or options:
+            self._streams.select(size)
             return super().standard_gamma(shape, size, *more, **options)
-        return self.gamma(shape, 1.0, size)
+        return self._draw(_GAMMA, size, shape, 1.0)
 
     def binomial(self, n: Any, p: Any, size: Any = None) -> Any:
         if size is None and type(n) is int and type(p) in _NUMBERS:
-            table = _BINOMIAL_COUNTS.tables.get((n, p))
+            table = _BINOMIAL.tables.get((n, p))
             if table:
-                return bisect_right(table, self.random())
+                return bisect_right(table, self._streams.uniform(p))
         if type(n) is not int and np.asarray(n).dtype.kind != "i":
+            self._streams.select(size)
             return super().binomial(n, p, size)
         return self._draw(_BINOMIAL, size, n, p)
 
@@ -217,42 +201,108 @@ class InvertingGenerator(CallGenerator):
     def standard_t(self, df: Any, size: Any = None) -> Any:
         return self._draw(_STUDENT, size, df)
 
-    def _draw(self, law: Law, size: Any, *parameters: Any) -> Any:
-        # Every law has one or two parameters, and a loop over them would double the cost.
-        first, last = parameters[0], parameters[-1]
-        (least, most), (low, high) = law.bounds[0], law.bounds[-1]
-        numbers = type(first) in _NUMBERS and type(last) in _NUMBERS
-        if numbers and least <= first <= most and low <= last <= high:
-            floats = (float(first),) if len(parameters) == 1 else (float(first), float(last))
-            if size is None:
-                return law.kind(law.quantile(scalar, self.random(), *floats))
-            if type(size) is int and size <= self.most_inverted:
-                return np.asarray(law.quantile(special, self.random(size), *floats), law.kind)
-        arrays = [np.asarray(parameter) for parameter in parameters]
-        shape = _shape_to_invert(arrays, law.bounds, size)
+    def _draw(self, law: Law, size: Any, first: Any, second: Any = 0) -> Any:
+        """The stream of a draw must not depend on whether its table has been made."""
+        least, most, low, high = law.bounds
+        numbers = type(first) in _NUMBERS and type(second) in _NUMBERS
+        if not (numbers and least <= first <= most and low <= second <= high):
+            return self._draw_each(law, size, first, second)
+        # A binomial's trials are a running count, and only its chance can name a source.
+        parameter = first if law.parameters == 1 else second if law.kind is int else (first, second)
+        table = law.kind is int and law.table(first, second)
+        if size is None:
+            u = self._streams.uniform(parameter, 3)
+            if table:
+                return bisect_right(table, u)
+            return law.kind(_invert()(law.number, u, first, second, self._quick))
+        shape = (size,) if type(size) is int and size >= 0 else _shape(size)
         if shape is None or math.prod(shape) > self.most_inverted:
-            return getattr(super(), law.name)(*parameters, size)
-        drawn = law.quantile(special, self.random(shape), *(a.astype(float)[()] for a in arrays))
+            return self._draw_in_numpy(law, size, first, second)
+        drawn = self._to_invert(shape, size, parameter)
+        if table:
+            return np.asarray(law.arrays[first, second].searchsorted(drawn, "right"))
+        _invert_all()(law.number, drawn.ravel(), first, second, self._quick)
+        return drawn if law.kind is float else drawn.astype(int)
+
+    def _draw_each(self, law: Law, size: Any, first: Any, second: Any) -> Any:
+        """With arrays of parameters."""
+        arrays = np.asarray(first), np.asarray(second)
+        parameters = _spread(*arrays, size, self.most_inverted)
+        if parameters is None or not quantiles.all_within(law.number, parameters.reshape(2, -1)):
+            return self._draw_in_numpy(law, size, first, second)
+        shape, is_long = parameters.shape[1:], parameters.size > 2 * FEW_NUMBERS
+        drawn = self._to_invert(shape, shape if size is None and is_long else size, None)
+        quantiles.invert_each(law.number, drawn.ravel(), parameters.reshape(2, -1), self._quick)
         return law.kind(drawn) if size is None and not shape else np.asarray(drawn, law.kind)
 
+    def _to_invert(self, shape: tuple[int, ...], size: Any, parameter: Any) -> Floats:
+        """A new array of uniform numbers, in C's order."""
+        return self._streams.uniforms(shape, size, parameter, 4)
 
-def _shape_to_invert(arrays: list[Any], bounds: Bounds, size: Any) -> tuple[int, ...] | None:
-    """The shape of a draw, or None if NumPy should make or refuse it."""
-    for array, (low, high) in zip(arrays, bounds, strict=True):
-        if array.dtype.kind not in "fiu" or not ((array >= low) & (array <= high)).all():
+    def _draw_in_numpy(self, law: Law, size: Any, *parameters: Any) -> Any:
+        self._streams.select(size)
+        return getattr(super(), law.name)(*parameters[: law.parameters], size)
+
+
+def _shape(size: Any) -> tuple[int, ...] | None:
+    """None if NumPy should make sense of this size, or refuse it."""
+    sizes = size if isinstance(size, tuple | list | np.ndarray) and np.iterable(size) else (size,)
+    is_valid = all(isinstance(each, int | np.integer) and each >= 0 for each in sizes)
+    return tuple(map(int, sizes)) if is_valid else None
+
+
+def _spread(first: Any, second: Any, size: Any, most: float) -> Floats | None:
+    """Both parameters of each number in a draw, or None if NumPy should make or refuse it."""
+    if first.dtype.kind not in "fiu" or second.dtype.kind not in "fiu":
+        return None
+    try:
+        shape = np.broadcast(first, second).shape if size is None else _shape(size)
+        if shape is None or math.prod(shape) > most or max(first.ndim, second.ndim) > len(shape):
             return None
-    shapes = [array.shape for array in arrays]
-    wanted = np.broadcast_shapes(*shapes) if size is None else np.broadcast_shapes(size)
-    fits = np.broadcast_shapes(wanted, *shapes) == wanted
-    return wanted if fits else None
+        parameters = np.empty((2, *shape))
+        parameters[0], parameters[1] = first, second
+    except ValueError:
+        return None
+    return parameters
 
 
-def generator(noise: Noise) -> tuple[np.random.Generator, Any]:
-    """A generator and its registers, to which each call's ticket is to be written."""
+def _from_its_stream(name: str, size_at: int | None) -> Callable[..., Any]:
+    """NumPy's own method, whose argument number `size_at` is the size. None is for any size."""
+    method = getattr(np.random.Generator, name)
+
+    @wraps(method)
+    def draw(rng: InvertingGenerator, *arguments: Any, **options: Any) -> Any:
+        if size_at is None:
+            rng._streams.select(-1)
+        else:
+            has_size = len(arguments) > size_at
+            rng._streams.select(arguments[size_at] if has_size else options.get("size"))
+        return method(rng, *arguments, **options)
+
+    return draw
+
+
+for _size_at, _names in {
+    None: "shuffle permuted bytes",
+    0: "standard_cauchy",
+    1: "choice dirichlet logseries power zipf",
+    2: "integers f gumbel laplace logistic multinomial multivariate_hypergeometric "
+    "noncentral_chisquare vonmises wald",
+    3: "hypergeometric noncentral_f triangular",
+}.items():
+    for _name in _names.split():
+        setattr(InvertingGenerator, _name, _from_its_stream(_name, _size_at))
+
+
+def generator(noise: Noise, caller: FrameType | None = None) -> tuple[np.random.Generator, Any]:
+    """A generator and its registers, to which each call's ticket is to be written.
+
+    `caller` is the user's frame that asks for it, if the user makes the calls.
+    """
     registers = noise.registers()
-    return (InvertingGenerator if noise.inverted else CallGenerator)(
-        TicketBits(registers)
-    ), registers
+    if noise.inverted:
+        return InvertingGenerator(TicketBits(registers), caller), registers
+    return CallGenerator(TicketBits(registers)), registers
 
 
 class Generators:
@@ -264,7 +314,7 @@ class Generators:
 
     @property
     def used(self) -> bool:
-        return any(has_drawn(registers) for _, registers in self._spare)
+        return any(bits.has_ever_drawn(registers) for _, registers in self._spare)
 
     def take(self) -> tuple[np.random.Generator, Ints]:
         try:

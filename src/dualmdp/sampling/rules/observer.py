@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
+from dualmdp.sampling.bits import TicketBits, has_drawn
 from dualmdp.sampling.rules.memory import Memory
 from dualmdp.sampling.rules.seeds import Seeding, Watch
 from dualmdp.sampling.rules.variables import Saved, locations_of_labels
@@ -60,10 +61,12 @@ class Observer:
 
     def watched(self, signs: Signs, call: int, state: Any, action: Any, rng: Any) -> Any:
         """Make a call, and note what it seeds and whether it draws."""
-        before = rng.bit_generator.state
+        # To read the state of our own bit generator would change the call's streams.
+        bits = rng.bit_generator
+        before = None if isinstance(bits, TicketBits) else bits.state
         with Watch(signs.seedings, call, self.memory().generators):
             answer = self.step(state, action, rng)
-        signs.drew[call] = rng.bit_generator.state != before
+        signs.drew[call] = bits.state != before if before else has_drawn(bits.registers)
         return answer
 
     def end_block(self, signs: Signs, refilled: set[int] | None = None) -> None:

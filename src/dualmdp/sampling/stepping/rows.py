@@ -25,6 +25,7 @@ from dualmdp.sampling.rules.batches import CountingGenerator, DrawRecord, counte
 from dualmdp.sampling.rules.judge import REPEATED_BATCHES, Judge, shared_draw
 from dualmdp.sampling.rules.observer import Observer, Signs
 from dualmdp.sampling.source import Answers
+from dualmdp.sampling.streams import Streams
 
 _MOST_UNIFORMS = 256
 """A call's numbers beyond this many are independent of its ticket."""
@@ -36,8 +37,29 @@ gives as many numbers for each part is shared by its calls."""
 _WATCHED_BLOCKS = 16
 
 
+class _OneStream(Streams):
+    """For the draws of a batch that have no row for each call."""
+
+    def __init__(self, bits: np.random.BitGenerator) -> None:
+        self._rng = np.random.Generator(bits)
+
+    def uniform(self, *site: Any) -> float:
+        return self._rng.random()
+
+    def uniforms(self, shape: Any, *site: Any) -> Floats:
+        return np.asarray(self._rng.random(shape))
+
+    def select(self, size: Any) -> None:
+        pass
+
+
 class _ByRow(InvertingGenerator):
-    most_inverted = math.inf
+    def __init__(self, bits: np.random.BitGenerator) -> None:
+        np.random.Generator.__init__(self, bits)
+        self._streams, self._quick, self.most_inverted = _OneStream(bits), True, math.inf
+
+    def _to_invert(self, shape: tuple[int, ...], size: Any, parameter: Any) -> Floats:
+        return np.asarray(self.random(shape))
 
     def begin(self, registers: Ints, tickets: Ints) -> None:
         self._registers, self._tickets = registers, tickets

@@ -1,0 +1,295 @@
+"""What the bytecode says of a *site*: a call expression on the way from the step to a draw.
+
+Whatever is read here only decides which draws share a stream, so a wrong guess may cost calls but
+cannot change a result's law. Keys hold no file name or line number: those differ between workers,
+and after an edit to a comment.
+"""
+
+import dis
+import hashlib
+import inspect
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualmdp.sampling.reads.code import CONSTANT_LOADS
+
+_LIBRARIES = ("numpy.", "scipy.", "pandas.", "random.", "dualmdp.sampling.laws.")
+_GLOBAL_GENERATORS = "dualmdp.sampling.global"
+_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_METHODS = frozenset(vars(np.random.Generator))
+_RNG_NAMES = ("rng", "random_state", "np_random")
+_CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+
+Path = tuple[str, ...]
+"""A variable and the attributes that are read from it, as in ``job.kind``."""
+Span = tuple[tuple[float, float], tuple[float, float]]
+"""The line and the column at which an expression starts, and those at which it ends."""
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """
+    Attributes
+    ----------
+    is_library, is_ours : bool
+        The frame only hands a draw on, or it is the one that called the step.
+    text, place : int
+        Keys for what the expression says, which its copies share, and for where it stands.
+    is_specific : bool
+        It names a variable or a number, so a copy of it is likely to be the same source.
+    passes_on : bool
+        It is in a helper whose caller decides what is drawn.
+    repeats : bool
+        It is in a loop, a process or an event handler, so it may run many times in a call.
+    is_running : bool
+        It works its parameter out from quantities that change as the call goes on.
+    indices : tuple of Path
+        The local variables with which it looks its parameter up, as in ``means[job.kind]``.
+    is_handed : bool
+        Its parameter comes from a local variable, so each value may stand for another source.
+    process : int
+        If it runs once in each instance of a generator function, a key for that function. Else 0.
+    is_comprehension, is_in_helper_loop : bool
+        Each run of the comprehension, or of the function that has the loop, is like a vector draw.
+    outer_variable : str or None
+        In two nested ``for`` loops, that of the outer one. Each pass is like a vector draw too.
+    """
+
+    code: CodeType
+    is_library: bool = False
+    is_ours: bool = False
+    text: int = 0
+    place: int = 0
+    is_specific: bool = False
+    passes_on: bool = False
+    repeats: bool = False
+    is_running: bool = False
+    indices: tuple[Path, ...] = ()
+    is_handed: bool = False
+    process: int = 0
+    is_comprehension: bool = False
+    is_in_helper_loop: bool = False
+    outer_variable: str | None = None
+    loops: frozenset[range] = frozenset()
+    literals: frozenset[Any] = frozenset()
+
+
+@lru_cache(4096)
+def key_of(*parts: Any) -> int:
+    """A positive number below 2⁴⁸ that is the same in every process."""
+    return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=6).digest()) or 1
+
+
+def site_at(code: CodeType, offset: int, module: str) -> Site:
+    """The site of a frame that is running the instruction at `offset`."""
+    if f"{module}.".startswith((*_LIBRARIES, _GLOBAL_GENERATORS)):
+        return Site(code, is_library=True)
+    if module.startswith("dualmdp.") and not module.startswith("dualmdp.problems."):
+        return Site(code, is_ours=True)
+    function = _Function(code)
+    # The offset of one call changes as Python specialises the code, but its span does not.
+    span = _span(list(code.co_positions())[offset // 2])
+    call = _Call(function, span)
+    loops = function.loops_around(span)
+    is_resumable = bool(code.co_flags & _RESUMABLE)
+    is_helper = not (loops or is_resumable)
+    is_specific = bool(call.operands or call.literals - {0, 1})
+    if function.returns_value:
+        is_open = bool(call.local) or not is_specific
+    else:
+        is_open = any(len(path) == 1 and path[0] in function.arguments for path in call.operands)
+    # The first arrival is often drawn just before the loop that draws the others.
+    has_twin = call.name in function.names_in_loops
+    computed = function.computed(in_loops_only=bool(loops))
+    is_running = call.has_arithmetic or any(path[-1] in computed for path in call.local)
+    is_comprehension = code.co_name in _COMPREHENSIONS
+    return Site(
+        code,
+        text=call.text(),
+        place=key_of(code.co_qualname, function.ordinal(span), *function.free_names),
+        is_specific=is_specific,
+        passes_on=is_helper and is_open and not call.indices,
+        repeats=not is_helper or has_twin or not function.returns_value,
+        is_running=is_running,
+        indices=call.indices,
+        is_handed=bool(call.local),
+        process=key_of(code.co_qualname) if is_resumable and not loops else 0,
+        is_comprehension=is_comprehension,
+        is_in_helper_loop=bool(loops) and function.returns_value and not is_resumable,
+        outer_variable=function.outer_variable(span),
+        loops=loops,
+        literals=call.literals,
+    )
+
+
+class _Read(NamedTuple):
+    path: Path
+    span: Span
+
+
+class _Function:
+    def __init__(self, code: CodeType) -> None:
+        self.code = code
+        self.instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+        self.arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        self.locals = {*code.co_varnames, *code.co_cellvars}
+        self.loops = self._loops()
+        looped = [i for i in self.instructions if any(i.offset in loop for loop in self.loops)]
+        self.names_in_loops = {name for i in looped for name in _names(i)}
+        self.returns_value = any(
+            (now.opname == "RETURN_CONST" and now.argval is not None)
+            or (now.opname == "RETURN_VALUE" and (last.opname, last.argval) != ("LOAD_CONST", None))
+            for last, now in pairwise(self.instructions)
+        )
+        # All the lambdas of a function have one name, and so have its comprehensions.
+        numbers = [each for each in code.co_consts if type(each) in (int, float)]
+        is_nameless = code.co_name.startswith("<") and code.co_name != "<module>"
+        self.free_names = (*code.co_names, *code.co_freevars, *numbers) if is_nameless else ()
+
+    def _loops(self) -> list[range]:
+        """The offsets that each loop covers. A jump back from an exception handler is no loop."""
+        starts = {i.offset: _span(i.positions)[0][0] for i in dis.get_instructions(self.code)}
+        ends = {
+            jump.argval: jump.offset
+            for jump in self.instructions
+            if "BACKWARD" in jump.opname
+            and "NO_INTERRUPT" not in jump.opname
+            and not starts[jump.argval] > starts[jump.offset] + 1 > 1
+        }
+        return [range(start, end + 1) for start, end in ends.items()]
+
+    def within(self, span: Span) -> list[dis.Instruction]:
+        return [i for i in self.instructions if _holds(span, _span(i.positions))]
+
+    def loops_around(self, span: Span) -> frozenset[range]:
+        offsets = [i.offset for i in self.instructions if _span(i.positions) == span]
+        return frozenset(loop for loop in self.loops if any(at in loop for at in offsets))
+
+    def ordinal(self, span: Span) -> int:
+        """The number of calls that come before this one."""
+        calls = {_span(i.positions) for i in self.instructions if i.opname in _CALLS}
+        return sum(other < span for other in calls)
+
+    def computed(self, in_loops_only: bool, by_calls: bool = True) -> set[str]:
+        """The variables and attributes that are assigned the result of arithmetic or of a call."""
+        names, result = set(), False
+        for i in self.instructions:
+            counts = not in_loops_only or any(i.offset in loop for loop in self.loops)
+            if result and counts and i.opname.startswith("STORE_"):
+                names.update(_names(i)[:1])
+            # Before an attribute is stored, its object is loaded or swapped to the top.
+            if i.opname != "SWAP" and not (i.opname == "LOAD_FAST" and i.argval == "self"):
+                result = _is_arithmetic(i) or (by_calls and i.opname in _CALLS)
+        return names
+
+    def outer_variable(self, span: Span) -> str | None:
+        """Only for a site that runs in every pass of the inner loop."""
+        loops = sorted(self.loops_around(span), key=len)[:2]
+        heads = [[i for i in self.instructions if i.offset in loop] for loop in loops]
+        if len(heads) < 2 or any(head[0].opname != "FOR_ITER" for head in heads):
+            return None
+        before = [i for i in heads[0][1:] if _span(i.positions)[1] < span[0]]
+        inner, outer = (next(name for i in head for name in _names(i)) for head in heads)
+        return None if inner == outer or any("JUMP" in i.opname for i in before) else outer
+
+
+class _Call:
+    """The parts of a call expression.
+
+    Attributes
+    ----------
+    operands : list of Path
+        What it reads, apart from the function that it calls and the generator.
+    local : list of Path
+        Those that start at a local variable, with the object whose method it calls.
+    """
+
+    def __init__(self, function: _Function, span: Span) -> None:
+        self._function = function
+        instructions = function.within(span)
+        reads = list(dict.fromkeys(_reads(instructions)))
+        self._callee = reads[0].path if reads else ("",)
+        self.name = self._callee[-1]
+        self.operands = [path for path, _ in reads[1:] if path[-1] not in _RNG_NAMES]
+        receiver = [] if self.name in _METHODS or len(self._callee) < 2 else [self._callee[:-1]]
+        self.local = [path for path in receiver + self.operands if path[0] in function.locals]
+        constants = [i.argval for i in instructions if i.opname in CONSTANT_LOADS]
+        self._constants = [each for each in constants if type(each) in (int, float, str)]
+        self.literals = frozenset(self._constants)
+        inner = [i for i in instructions if _span(i.positions) != span]
+        self.has_arithmetic = any(
+            i.opname in _CALLS or (_is_arithmetic(i) and i.argrepr in "+-") for i in inner
+        )
+        subscripts = [_span(i.positions) for i in inner if _is_subscript(i)]
+        self._in_brackets = {
+            path
+            for path, at in reads
+            if any(_holds(whole, at) and whole[0] != at[0] for whole in subscripts)
+        }
+        counters = function.computed(in_loops_only=False, by_calls=False)
+        self.indices = tuple(
+            path
+            for path in dict.fromkeys(self.operands)
+            if path in self._in_brackets and path[0] in function.locals and path[-1] not in counters
+        )
+
+    def text(self) -> int:
+        """The same name is the same thing within a function, and ``self`` within a class."""
+        paths = [path for path in self.operands if path not in self._in_brackets]
+        roots = {path[0] for path in paths if path[0] in self._function.locals}
+        name = self._function.code.co_qualname
+        owner = name.rpartition(".")[0] if roots == {"self"} else name if roots else ""
+        callee = self.name if self.name in _METHODS else self._callee
+        return key_of(owner, callee, *paths, *map(repr, dict.fromkeys(self._constants)))
+
+
+def _reads(instructions: Iterable[dis.Instruction]) -> Iterator[_Read]:
+    read = None
+    for i in instructions:
+        if read and i.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            read = _Read((*read.path, i.argval), read.span)
+            continue
+        if read:
+            yield read
+        read = None
+        if i.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_NAME")):
+            # From Python 3.13, one instruction may load two variables, with the span of the first.
+            *others, last = _names(i)
+            start, end = _span(i.positions)
+            yield from (_Read((name,), (start, end)) for name in others)
+            read = _Read((last,), (end if others else start, end))
+    if read:
+        yield read
+
+
+def _names(instruction: dis.Instruction) -> tuple[str, ...]:
+    if not instruction.opname.startswith(("LOAD_", "STORE_")) or "CONST" in instruction.opname:
+        return ()
+    names = instruction.argval if type(instruction.argval) is tuple else (instruction.argval,)
+    return tuple(name for name in names if type(name) is str)
+
+
+def _is_subscript(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_SUBSCR" or instruction.argrepr == "[]"
+
+
+def _is_arithmetic(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_OP" and not _is_subscript(instruction)
+
+
+def _span(positions: Any) -> Span:
+    """Python may leave out the columns, or the lines too."""
+    line, end_line, column, end_column = positions
+    return (line or 0, column or 0), (end_line or 0, math.inf if end_column is None else end_column)
+
+
+def _holds(whole: Span, part: Span) -> bool:
+    return whole[0] <= part[0] and part[1] <= whole[1]
