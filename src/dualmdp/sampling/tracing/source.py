@@ -103,7 +103,7 @@ class TracingSource(PlainSource):
             map(self._progress.boxes.get, pairs),
             strict=True,
         )
-        payoffs = Payoffs(self.limited, self.duration, self.discount)
+        payoffs = Payoffs(self.duration, self.discount)
         mutable = self._states.mutable or self._actions.mutable
         return (Block(list(tasks), requests.limit, self.deadline, payoffs, mutable),)
 

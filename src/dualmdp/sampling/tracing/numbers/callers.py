@@ -2,10 +2,11 @@
 
 import dis
 from functools import lru_cache
+from itertools import pairwise
 from traceback import walk_stack
 from types import CodeType, FrameType
 
-_PACKING = frozenset({"LOAD_CONST", "BUILD_TUPLE", "BUILD_MAP", "BUILD_CONST_KEY_MAP"})
+_PACKING = ("LOAD_CONST", "LOAD_FAST", "BUILD_TUPLE", "BUILD_MAP", "BUILD_CONST_KEY_MAP")
 _PREPARING = frozenset({"PRECALL", "KW_NAMES", "PUSH_NULL", "EXTENDED_ARG"})
 
 
@@ -56,22 +57,43 @@ def _callee(code: CodeType, offset: int) -> list[tuple[str, object]]:
 
 @lru_cache(1 << 8)
 def _is_returned_float(code: CodeType, offset: int) -> bool:
-    """Only later items of the tuple may be computed between the call and the return."""
+    """Whether it is returned at once, or put in a variable that is only ever returned."""
     if _callee(code, offset) != [("LOAD_GLOBAL", "float")]:
         return False
     instructions = list(dis.get_instructions(code))
     position = sum(i.offset <= offset for i in instructions)
-    call, last = instructions[position - 1], None
-    for instruction in instructions[position:]:
+    position += instructions[position - 1].opname == "PRECALL"
+    if instructions[position].opname != "STORE_FAST":
+        return _is_returned(instructions[position - 1 :])
+    variable = instructions[position].argval
+    loads = [n for n, instruction in enumerate(instructions) if variable in _loaded(instruction)]
+    return bool(loads) and all(_is_returned(instructions[n:], variable) for n in loads)
+
+
+def _is_returned(instructions: list[dis.Instruction], variable: str | None = None) -> bool:
+    """Whether the first one's result is an item of a returned tuple, and its only use on the way.
+
+    Only later items may be computed in between. An instruction that loads two variables has the
+    span of just one, so that what is later cannot be told.
+    """
+    first = instructions[0]
+    has_span = len(_loaded(first)) < 2 and None not in _span(first)
+    uses = _loaded(first).count(variable)
+    for last, instruction in pairwise(instructions):
         name, span = instruction.opname, _span(instruction)
         if name == "RETURN_VALUE":
-            return last == "BUILD_TUPLE"
-        is_call = name == "CALL" and span == _span(call) and call.opname == "PRECALL" and not last
-        is_later = None not in span and span[:2] >= _span(call)[2:] and "JUMP" not in name
-        if not (is_call or is_later or name in _PACKING):
+            return last.opname == "BUILD_TUPLE" and uses < 2
+        uses += _loaded(instruction).count(variable)
+        is_later = has_span and None not in span and span[:2] >= _span(first)[2:]
+        if not (name.startswith(_PACKING) or (is_later and "JUMP" not in name)):
             return False
-        last = name
     return False
+
+
+def _loaded(instruction: dis.Instruction) -> tuple[object, ...]:
+    """The local variables that it may load."""
+    names = instruction.argval if "LOAD_FAST" in instruction.opname else ()
+    return names if isinstance(names, tuple) else (names,)
 
 
 def _span(instruction: dis.Instruction) -> tuple[int, ...]:

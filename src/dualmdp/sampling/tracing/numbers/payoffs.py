@@ -16,9 +16,8 @@ from dualmdp.sampling.tracing.path import Draw, Path
 
 @dataclass(frozen=True)
 class Payoffs:
-    """The side costs that must be known, the duration among them, and any discount by duration."""
+    """The side cost that is the duration, and any discount by duration."""
 
-    limited: tuple[str, ...] = ()
     duration: str | None = None
     discount: float | None = None
 

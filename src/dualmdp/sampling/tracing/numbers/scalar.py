@@ -40,6 +40,7 @@ _SHARES = [k * GOLDEN % 1 for k in range(1, 41)]
 """Where draws have cancelled, the step's own arithmetic is repeated at these quantiles."""
 _FALSE, _TRUE = np.False_, np.True_
 _TRACING = str(__package__).rpartition(".")[0]
+_DRAWING = frozenset({f"{_TRACING}.generator", f"{_TRACING}.samples"})
 _OWN_PACKAGES = frozenset({__package__, _TRACING})
 _new = object.__new__
 
@@ -76,7 +77,7 @@ class StandIn:
         return float(plain(self, cause_in(sys._getframe(1), escapes.CONVERTED)))
 
     def __hash__(self) -> int:
-        return hash(plain(self, escapes.HASHED))
+        return hash(plain(self, cause_in(sys._getframe(1), escapes.HASHED)))
 
     def __repr__(self) -> str:
         return repr(plain(self, escapes.PRINTED))
@@ -211,7 +212,7 @@ def escape(draw: Draw, cause: Cause) -> None:
 
 def cause_in(frame: FrameType, cause: Cause) -> Cause:
     """Why this frame needs a plain number: the given cause, unless it is one of the generator's."""
-    return escapes.PARAMETER if frame.f_globals.get("__package__") == _TRACING else cause
+    return escapes.PARAMETER if frame.f_globals.get("__name__") in _DRAWING else cause
 
 
 def plain(x: Any, cause: Cause) -> Any:
