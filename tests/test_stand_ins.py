@@ -179,6 +179,7 @@ ESCAPES = [
     (lambda rng: (0, rng.normal() * rng.normal()), "its mean"),
     (lambda rng: (rng.poisson(rng.gamma(2)), 0), "negative_binomial"),
     (lambda rng: (rng.normal(rng.gamma(2)) < 0, 0), "parameter"),
+    (lambda rng: (rng.choice(2, p=[u := rng.random(), 1 - u]), 0), "parameter"),
     (lambda rng: (rng.random() < rng.random(), 0), "several"),
     (lambda rng: (int(rng.normal(size=2).sum()), 0), "in one go"),
     (lambda rng: (0, np.log(rng.uniform(1, 2) + rng.random())), "all but one"),
@@ -245,6 +246,13 @@ def test_results_are_those_of_a_plain_float_during_the_call_and_after(use, locat
     assert x <= float(x) <= x
 
 
+@pytest.mark.parametrize("in_tail", [np.log, math.log, lambda x: [][0] if f"{x}" else 0])
+def test_a_far_tail_where_plain_numbers_fail_too_is_left_unexplored(in_tail):
+    with warnings.catch_warnings(action="ignore"):
+        traces = explore(source_from(normal(lambda z: (0, in_tail(z) if z < -6 else 1))))
+    assert not traces.given_up[0] and traces.failed[0] == pytest.approx(PHI(-6))
+
+
 def test_a_draw_that_is_kept_for_a_later_call_escapes():
     kept = []
 
@@ -261,12 +269,34 @@ def paid(x):
     return 0, float(x)
 
 
+def names_its_reward(state, action, rng):
+    reward = float(x := rng.normal(2))
+    if x > 3:
+        return state, reward, True
+    return state, reward
+
+
+def compares_its_reward(state, action, rng):
+    reward = float(rng.normal(2))
+    if reward > 3:
+        return state, reward, True
+    return state, reward
+
+
+def returns_it_twice(state, action, rng):
+    reward = float(rng.normal(2))
+    return state, reward, False, {"gain": reward}
+
+
 @pytest.mark.parametrize(
     ("step", "is_traced"),
     [
         (lambda s, a, rng: (0, float(rng.normal(2))), True),
         (lambda s, a, rng: (0, float(x := rng.normal(2)), x > 1, {"fuel": float(abs(x))}), True),
         (lambda s, a, rng: (0, float(np.maximum(rng.uniform(1, 3), 0))), True),
+        (names_its_reward, True),
+        (compares_its_reward, False),
+        (returns_it_twice, False),
         (lambda s, a, rng: (0, max(float(rng.normal(2)), 0)), False),
         (lambda s, a, rng: (0, float(rng.normal(2)) > 0), False),
         (lambda s, a, rng: (0, float(rng.normal(2)) or 1), False),

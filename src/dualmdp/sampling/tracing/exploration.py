@@ -14,7 +14,7 @@ from dualmdp.sampling.bits import TICKET
 from dualmdp.sampling.plain import AnswerColumns
 from dualmdp.sampling.source import Answers
 from dualmdp.sampling.tracing.generator import TracingGenerator
-from dualmdp.sampling.tracing.numbers import Payoffs, restore, settle
+from dualmdp.sampling.tracing.numbers import OF_TAILS, Payoffs, restore, settle
 from dualmdp.sampling.tracing.obstacles import Obstacle
 from dualmdp.sampling.tracing.opened import Opened
 from dualmdp.sampling.tracing.path import ONLY_ARGUMENTS, Box, Path, Sides
@@ -133,7 +133,7 @@ class Explorer:
         judged_at = stride - before % stride if before else 1
         enough = enough or -math.inf
         obstacle = None
-        calls = 0
+        calls = faulty_call = 0
         try:
             while heap and calls < to_open and unopened > enough:
                 key, sides = heappop(heap)
@@ -154,7 +154,8 @@ class Explorer:
                         next_state = settled[0]
                     hash(next_state)  # A stand-in in the next state escapes here.
                 except (Exception, SystemExit) as error:
-                    path.stop(Obstacle.raised(error))
+                    path.stop(raised := Obstacle.raised(error))
+                    faulty_call = 0 if raised.advice else calls
                 if registers[TICKET] or (path.drawn < len(sides) and not path.ended):
                     obstacle, given_up = self._unfollowed(rng), True
                     break
@@ -173,7 +174,10 @@ class Explorer:
                     opened.append((sides, answer))
                 elif path.obstacle:
                     failed += mass
-                    given_up = failed > TINY or path.obstacle.advice == ONLY_ARGUMENTS
+                    # However rare a box is, a step that works in it may pay any amount there.
+                    is_fault = calls == faulty_call or path.obstacle.advice in OF_TAILS
+                    given_up = failed > TINY or not is_fault
+                    given_up |= path.obstacle.advice == ONLY_ARGUMENTS
                     if given_up or not obstacle:
                         obstacle = path.obstacle
                     if given_up:

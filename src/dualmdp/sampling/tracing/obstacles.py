@@ -58,7 +58,11 @@ class Obstacle:
     @classmethod
     def raised(cls, error: BaseException) -> "Obstacle":
         frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-        return cls(f"step raised {error!r} while it was traced", "", *_users_line(frames))
+        what, advice = f"step raised {error!r} while it was traced", ""
+        if "StandIn" in what:
+            what = "a continuous draw was passed to code that takes only plain numbers"
+            advice = "round the draw first, as in round(x, 1), or use it in plain Python"
+        return cls(what, advice, *_users_line(frames))
 
     @classmethod
     def of_step(cls, step: Any, what: str, advice: str = "") -> "Obstacle":

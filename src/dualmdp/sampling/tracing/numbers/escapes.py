@@ -71,6 +71,9 @@ JOINT_MEAN = Cause(
 NOT_A_FLAG = Cause("done is a continuous draw", "compare it, as in x < 0.1")
 NEGATIVE_DURATION = Cause("a duration can be negative", "clip it, as in max(x, 0.01)")
 
+OF_TAILS = frozenset({"", ROUNDING.advice, OUT_OF_DOMAIN.advice, NEGATIVE_DURATION.advice})
+"""The advice of the obstacles that a far tail brings, where floats or the step's formulas fail."""
+
 
 def unknown_function(name: str) -> Cause:
     return Cause(f"this use of {name} on a continuous draw cannot be traced", _ROUND_FIRST)
