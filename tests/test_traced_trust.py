@@ -2,6 +2,7 @@
 
 # ruff: noqa: NPY002
 import bisect
+import builtins
 import copy
 import ctypes
 import datetime
@@ -25,6 +26,7 @@ from collections import Counter, OrderedDict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cache, lru_cache, partial
 from types import SimpleNamespace
 
@@ -33,7 +35,7 @@ import numba
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import sparse, special, stats
 
 import dualmdp as dm
 from tests import test_rules as rules
@@ -155,6 +157,9 @@ OTHER_RANDOMNESS = {
     "scipy": lambda rng: stats.norm.rvs() > 9,
     "scipy with a seed": lambda rng: stats.norm.rvs(random_state=1),
     "frozen scipy": lambda rng, law=stats.norm(): law.rvs() > 9,  # noqa: B008
+    "sparse": lambda rng: sparse.random_array((1, 1), density=1, rng=None).sum() < 1e-9,
+    "builtin by name": lambda rng: getattr(builtins, "ID".lower())([]) == 0,
+    "address of an array": lambda rng: np.zeros(3).ctypes.data == 0,
     "pandas": lambda rng: len(FRAME.sample(1)),
     "clock": lambda rng: time.time() < 0,
     "date": lambda rng: datetime.datetime.now().year < 0,
@@ -303,7 +308,24 @@ def drifts_late():
     return shop(demand)
 
 
+def marks_in_a_dict(size):
+    damage = dict.fromkeys(range(size), 0)
+
+    def step(stock, order, rng):
+        demand = rng.poisson(2)
+        after, reward = settle(stock, order, demand)
+        if (stock, demand) == (0, 9):
+            reward -= damage.get(demand, 0)
+        if (stock, demand) == (5, 12):
+            damage[demand - 3] = 7
+        return after, reward
+
+    return step
+
+
 REMEMBERING = {
+    "marks in a dict": partial(marks_in_a_dict, 0),
+    "marks in a large dict": partial(marks_in_a_dict, 50_001),
     "rotates": rotates,
     "counts in a cache": counts_in_a_cache,
     "counts in a large array": counts_in_a_large_array,
@@ -369,6 +391,7 @@ MISLED = {
     "type as a key": lambda rng: (u := rng.random()) < {float: 1e-9}.get(type(u), 0),
     "mapped type": lambda rng: float in map(type, [rng.random()]),
     "dtype": lambda rng: np.array([rng.random(), 1]).dtype == float,
+    "dtypes": lambda rng: pd.Series([u := rng.random()]).dtypes.kind == "f" and u < 1e-9,
     "swallowed": swallowed,
     "text": lambda rng: f"{rng.random()}".startswith("0.00000001"),
     "pickled": lambda rng: pickle.loads(pickle.dumps(rng.random())) < 1e-9,
@@ -383,6 +406,20 @@ MISLED = {
 @pytest.mark.parametrize("name", MISLED)
 def test_a_stand_in_that_misleads_in_one_rare_box(name):
     assert not trace(rarely(MISLED[name])).is_exact
+
+
+@pytest.mark.parametrize(
+    ("loss", "advice"), [(math.exp, "np.exp"), (lambda x: float(Decimal(x)), "plain Python")]
+)
+def test_a_rare_loss_that_escapes_is_not_left_out_of_an_exact_result(loss, advice):
+    def step(state, action, rng):
+        return state, -1e9 * loss(rng.uniform(1, 2)) if rng.random() < 5e-7 else 1.0
+
+    simulator = dm.Simulator(step, states=1, actions=1)
+    result = dm.learn(simulator, discount=0.9, budget=200, seed=0)
+    assert result.certificate is None and advice in str(result)
+    with pytest.raises(dm.InputError, match=advice):
+        simulator.model()
 
 
 def test_the_audit_finds_what_no_instruction_shows():
@@ -452,6 +489,24 @@ def memoised():
         except KeyError:
             mean = means[stock] = 1 + stock / 2
         return rng.poisson(mean) + (rng.random() < 0.1)
+
+    return shop(demand)
+
+
+def other_memos():
+    means, nested, marked = {0: 1.0}, {stock: {} for stock in range(6)}, dict.fromkeys(range(6))
+
+    def mean(stock):
+        if stock not in means:
+            means[stock] = mean(stock - 1) + 0.5
+        return means[stock]
+
+    def demand(stock, order, rng):
+        if order not in nested[stock]:
+            nested[stock][order] = mean(5 - stock)
+        if marked[stock] is None:
+            marked[stock] = stock % 2
+        return rng.poisson(nested[stock][order]) + marked[stock]
 
     return shop(demand)
 
@@ -531,6 +586,7 @@ INNOCENT = {
     "counting": counting,
     "default generator": lambda: with_a_default,
     "memo": memoised,
+    "other memos": other_memos,
     "filled once": lambda: shop(Lazy()),
     "fresh environment": lambda: fresh_env,
     "scratch environment": scratch_env,

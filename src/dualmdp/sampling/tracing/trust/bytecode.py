@@ -18,7 +18,8 @@ class Operation(NamedTuple):
     """An instruction, which a trace function meets at `offset`.
 
     `operand` and `result` are the dotted names, such as ("self", "env"), of the last value on the
-    stack before it and after it. They are empty if that value has no such name.
+    stack before it and after it. They are empty if that value has no such name. The operand of
+    ``a.b[k] = x`` is the container.
     """
 
     name: str
@@ -39,6 +40,7 @@ def _operations(code: CodeType, identity: int) -> list[Operation]:
     targets = {jump.argval for jump in instructions if jump.opcode in dis.hasjrel}
     found: list[Operation] = []
     result: tuple[str, ...] = ()
+    named_from: dict[Any, tuple[str, ...]] = {}
     for position, instruction in enumerate(instructions):
         name, argument, offset = instruction.opname, instruction.argval, instruction.offset
         operand = () if position in targets else result
@@ -48,6 +50,11 @@ def _operations(code: CodeType, identity: int) -> list[Operation]:
             result = (*operand, argument)
         else:
             result = operand if (name, argument) == ("COPY", 1) or name == "PRECALL" else ()
+        start = instruction.positions and instruction.positions[::2]  # Its line and column.
+        if name == "STORE_SUBSCR":
+            operand = named_from.get(start, ())
+        else:
+            named_from[start] = result
         while offset and code.co_code[offset - 2] == dis.EXTENDED_ARG:
             offset -= 2
         line = (instruction.positions and instruction.positions.lineno) or code.co_firstlineno

@@ -20,7 +20,9 @@ from dualmdp.sampling.tracing.trust.survey import Survey
 ADVICE = "use a draw only as a number: test it with isinstance(u, float), and not by its exact type"
 
 _REVEALING_FUNCTIONS = frozenset({"type", "dir", "hasattr", "callable"})
-_REVEALING_ATTRIBUTES = frozenset({"dtype", "itemsize", "nbytes", "__sizeof__", "__dict__"})
+_REVEALING_ATTRIBUTES = frozenset(
+    {"dtype", "dtypes", "select_dtypes", "itemsize", "nbytes", "__sizeof__", "__dict__"}
+)
 _NUMBER_TYPES = frozenset(
     {"float", "floating", "float64", "generic", "number", "ndarray", "bool", "bool_", "isscalar"}
 )

@@ -29,11 +29,14 @@ _DETERMINISTIC = """
     dataclasses datetime decimal enum fractions functools graphlib heapq io itertools json logging
     math numbers operator pathlib pprint re string struct textwrap tqdm types typing warnings
     numpy scipy.special scipy.constants scipy.sparse scipy.interpolate dualmdp.problems dualmdp.core
-    numba.prange numba.core.types numba.misc.special
+    networkx.classes numba.prange numba.core.types numba.misc.special
     sys.stdout sys.stderr sys.maxsize sys.float_info sys.exit time.sleep os.path.join
     thread.lock thread.RLock thread.local threading.Lock threading.RLock threading.local
 """
-_DRAWS_VISIBLY = "random numpy.random scipy scipy.sparse.linalg pandas pickle statistics dualmdp"
+_DRAWS_VISIBLY = """
+    random numpy.random scipy scipy.sparse.construct scipy.sparse.linalg pandas pickle statistics
+    dualmdp
+"""
 _UNKNOWN = """
     builtins.id builtins.hash builtins.input builtins.open builtins.eval builtins.exec
     builtins.globals builtins.__import__ builtins.memoryview io.open io.FileIO
@@ -90,7 +93,7 @@ def risk_of(value: Any, opener: Opener) -> Risk:
         known = any(getattr(module, value.__name__, None) is value for module in (np, special))
         return Risk.NONE if known else Risk.UNKNOWN
     is_unwatched = issubclass(kind, random.SystemRandom) or value is random.Random.__base__
-    if is_unwatched or _is_input_file(value):
+    if is_unwatched or value is builtins or _is_input_file(value):
         return Risk.UNKNOWN
     if issubclass(kind, ModuleType):
         if opener.is_users(value.__name__):

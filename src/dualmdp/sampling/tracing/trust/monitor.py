@@ -166,7 +166,7 @@ class Monitor:
             is_complete = sys.gettrace() == self._on_call
         finally:
             sys.settrace(tracer)
-            self._variables.end_call()
+            self._note(self._variables.end_call())
         if not is_complete:
             self._note(Obstacle.of_step(self._step, "step stopped the trace function watching it"))
         if type(path) is Path and not path.ended:

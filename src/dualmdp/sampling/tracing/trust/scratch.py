@@ -1,7 +1,8 @@
 """Tells scratch memory from hidden state.
 
 A variable that outlives a call is *scratch* if each call sets it before reading it. A *cache* is a
-dict that only gains entries, or a variable that is filled once, by the first call that needs it.
+dict that only gains entries, each set once, or a variable that is filled by the first call that
+needs it.
 Any other change to something that the step reads is hidden state.
 """
 
@@ -97,6 +98,13 @@ class Variables:
                 obstacle = Obstacle(hidden_state(op.argument), ADVICE, code.co_filename, op.line)
                 follow = self._write if op.name.startswith("STORE") else self._read
                 survey.add(code, op, partial(follow, op, obstacle))
+        places = *memory.locations, *memory.too_large
+        self._caches = {id(p.holder): p.name for p in places if _fills_by_growing(p.holder)}
+        self._filled: dict[int, tuple[Any, int, Obstacle]] = {}
+        for code, op in stores if has_caches(memory) else ():
+            if op.name == "STORE_SUBSCR" and op.operand and op.operand[-1] in self._caches.values():
+                obstacle = Obstacle(hidden_state(op.operand[-1]), ADVICE, code.co_filename, op.line)
+                survey.add(code, op, partial(self._fill, op, obstacle))
 
     def take_over(self, earlier: "Variables") -> None:
         self._read_before, self._set_before = earlier._read_before, earlier._set_before
@@ -111,13 +119,22 @@ class Variables:
         for place in [place for place in self._read_before if place[1] in names]:
             del self._read_before[place]
 
-    def end_call(self) -> None:
+    def end_call(self) -> Obstacle | None:
+        """Gives an obstacle if the call has set an entry that a cache already had."""
+        refilled = [at for cache, size, at in self._filled.values() if len(cache) == size]
+        self._filled.clear()
         for place in self._read_now.keys() - self._set_now:
             self._read_before[place] = self._read_now[place]
         self._read_now.clear()
         self._set_now.clear()
         if len(self._read_before) + len(self._set_before) > self._most_owners:
             self._forget_dead_owners()
+        return refilled[0] if refilled else None
+
+    def _fill(self, operation: Operation, obstacle: Obstacle, frame: FrameType) -> None:
+        cache = evaluate(operation.operand, frame)
+        if id(cache) in self._caches:
+            self._filled.setdefault(id(cache), (cache, len(cache), obstacle))
 
     def _scope(self, code: CodeType, operation: Operation) -> str:
         """Where the variable is that the instruction reads or sets, if it can outlive the call."""
@@ -200,9 +217,15 @@ def _holder(owner: Any, name: str) -> Any:
     return next((base for base in bases if name in vars(base)), owner)
 
 
+def _fills_by_growing(holder: Any) -> bool:
+    """Whether it is a dict that does not mark the entries still to be filled, as with None."""
+    is_plain = isinstance(holder, dict) and not hasattr(holder, "__missing__")
+    return is_plain and not any(value is None for value in holder.values())
+
+
 def has_caches(memory: Memory) -> bool:
     written = {holder for holder, _ in memory.reads.written}
-    dicts = [place for place in memory.locations if isinstance(place.holder, dict)]
+    dicts = [p for p in (*memory.locations, *memory.too_large) if isinstance(p.holder, dict)]
     fills = bool(dicts) and "setdefault" in memory.names.mentioned
     return fills or any(id(place.holder) in written for place in dicts)
 

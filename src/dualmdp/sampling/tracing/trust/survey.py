@@ -177,10 +177,10 @@ class Survey:
     def _check_methods(self) -> None:
         """The object of a method is not known before the call, so its name must do."""
         reads = self._reads
-        names = {"__hash__", "__globals__"}
+        names = {"__hash__", "__globals__", "__array_interface__", "ctypes"}
         names.update(*(OUTSIDE_METHODS.get(name, ()) for name in self._packages))
         if self.may_draw:
-            names |= RESETS | {"SystemRandom", "ctypeslib", "fromfile"}
+            names |= RESETS | {"SystemRandom", "_urandom", "ctypeslib", "fromfile"}
         if reads.generators:
             names.add("bit_generator")
         has_bits = any(isinstance(each, np.random.BitGenerator) for each in reads.generators)
