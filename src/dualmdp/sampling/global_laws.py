@@ -5,6 +5,7 @@ source. Whatever `rng` refuses is left to the older method, which answers or rai
 Neither generator keeps anything from one draw to the next.
 """
 
+import math
 import random
 from collections.abc import Callable
 from contextlib import suppress
@@ -140,6 +141,11 @@ class FedRandom(random.Random):
             whole, rest = divmod(int(self.rng.random() * _CELLS) * n, _CELLS)
             if rest >= _CELLS % n:
                 return whole
+
+    def uniform(self, a: float, b: float) -> float:
+        if type(a) in _NUMBERS and type(b) in _NUMBERS and 0 <= b - a < math.inf:
+            return self.rng.uniform(a, b)
+        return super().uniform(a, b)
 
     def normalvariate(self, mu: float = 0.0, sigma: float = 1.0) -> float:
         if type(mu) in _NUMBERS and _is_positive(sigma):
