@@ -15,6 +15,7 @@ from dualmdp.core.transitions import Requests
 from dualmdp.sampling.bits import TICKET, Noise
 from dualmdp.sampling.compiled_costs import Entries, new_entries, recorder, tabulate
 from dualmdp.sampling.compiled_states import read_index, row_access, widened, write_index
+from dualmdp.sampling.compiled_streams import with_streams
 from dualmdp.sampling.indexed import IndexedSource
 from dualmdp.sampling.laws import Generators
 from dualmdp.sampling.rules.observer import Signs
@@ -67,8 +68,13 @@ class Loops:
     def __init__(
         self, function: Callable[..., Any], state: Any = None, action: Any = numba.int64
     ) -> None:
-        self.step = jitted(function)
-        returned = _check_types(self.step, state, action)
+        try:
+            self.step = with_streams(jitted(function))
+            returned = _check_types(self.step, state, action)
+        except (InputError, numba.core.errors.NumbaError):
+            # The step as it is either works, or fails in the user's own terms.
+            self.step = jitted(function)
+            returned = _check_types(self.step, state, action)
         # A start of (0, 0) may well lead to real numbers.
         while state is not None and state != (state := widened(state, returned[0])):
             returned = _check_types(self.step, state, action)
