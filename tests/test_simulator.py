@@ -78,14 +78,12 @@ def test_a_start_given_to_learn_is_discovered_from(noise):
 
 
 @pytest.mark.parametrize(
-    "step", [lambda s, a, rng: (s + 1, 0), lambda s, a, rng: (rng.random(), 0)]
+    "step", [lambda s, a, rng: (s + 1, 0), lambda s, a, rng: (s + rng.integers(1, 3), 0)]
 )
 def test_discovery_that_never_ends(step, noise):
-    with pytest.raises(dm.InputError, match=r"max_states=50 .*cap or round"):
+    with pytest.raises(dm.InputError, match=r"max_states=50 .*fitted"):
         learn(step, states=None, start=0, max_states=50, noise=noise)
-    with pytest.raises(
-        dm.InputError, match=r"budget of 2,000 calls ran out.*cap or round"
-    ) as caught:
+    with pytest.raises(dm.InputError, match=r"budget of 2,000 calls ran out.*fitted") as caught:
         learn(step, states=None, start=0, noise=noise)
     assert caught.value.result.calls == 2000
 
@@ -209,7 +207,7 @@ def test_check_passes_sound_steps_and_notes_one_that_never_draws():
 
 def test_check_notes_discovery_that_goes_on():
     counter = dm.Simulator(lambda s, a, rng: (s + rng.integers(2), 0), start=0, actions=2)
-    assert "cap or round" in dm.check(counter).notes[0]
+    assert "fitted" in dm.check(counter).notes[0]
 
 
 def walk(cell, move, rng):

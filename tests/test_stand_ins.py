@@ -157,8 +157,8 @@ def test_a_duration_that_can_be_negative_escapes():
 ESCAPES = [
     (normal(lambda z: (math.exp(z) < 1, 0)), "np.exp"),
     (normal(lambda z: (0, float(z) + 1)), "leave out float()"),
-    (normal(lambda z: (z, 0)), "round it to a grid"),
-    (normal(lambda z: ((1, z), 0)), "round it to a grid"),
+    (normal(lambda z: (z, 0)), "fitted"),
+    (normal(lambda z: ((1, z), 0)), "fitted"),
     (normal(lambda z: (f"{z:.0f}", 0)), "text"),
     (normal(lambda z: (np.array([z, 1]).dtype.name, 0)), "plain array"),
     (normal(lambda z: (np.sin(z) < 0, 0)), "sin"),

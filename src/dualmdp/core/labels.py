@@ -17,6 +17,8 @@ MOST_PAIRS = 200_000_000
 
 LABEL = "a number other than NaN, a string, a tuple, a frozen dataclass or another hashable value"
 
+TRY_FITTED = 'Use learn with method="fitted", which needs no list of states'
+
 
 def describe_pair(state: Hashable, action: Hashable) -> str:
     return f"state {show(state)}, action {show(action)}"
@@ -24,8 +26,8 @@ def describe_pair(state: Hashable, action: Hashable) -> str:
 
 def too_many_pairs() -> InputError:
     return InputError(
-        f"the problem has more than {MOST_PAIRS:,} state-action pairs, which is the limit; "
-        "use coarser states or fewer actions"
+        f"the problem has more than {MOST_PAIRS:,} state-action pairs, which is the limit for a "
+        f"table. {TRY_FITTED}: leave out states, and give start"
     )
 
 

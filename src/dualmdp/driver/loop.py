@@ -6,6 +6,7 @@ from dualmdp.core.errors import DualMDPError, InputError, UnsoundError
 from dualmdp.core.traces import Explorations
 from dualmdp.core.transitions import Requests
 from dualmdp.driver.checkpoint import Checkpoint
+from dualmdp.driver.discovery import Lookout
 from dualmdp.driver.run import Run
 from dualmdp.driver.traced_run import TracedRun
 from dualmdp.report.progress import Update
@@ -23,6 +24,7 @@ def drive(
     waiting: Waiting,
     checkpoint: Checkpoint,
     update: Update,
+    lookout: Lookout,
 ) -> bool:
     """Sample until the run is over or out of time. Gives False after Ctrl-C.
 
@@ -33,6 +35,7 @@ def drive(
     try:
         while (schedule := run.ask()) is not None:
             end = min(len(schedule), run.position + run.budget - run.calls)
+            lookout.begin_round(schedule)
             for requests, answers in dispatcher.answers(schedule, run.position, end, waiting):
                 if isinstance(requests, Explorations):
                     failure = _tell_traces(run, source, requests, answers, checkpoint)
@@ -41,7 +44,10 @@ def drive(
                 update(run.calls, run.budget, run.regret)
                 if failure is not None:
                     raise failure
+                with waiting():
+                    lookout.look()
                 checkpoint.save_if_due(run)
+            lookout.charge()
             if run.position < end:
                 break
             source.check_side_costs_seen(finished=False)
@@ -60,6 +66,7 @@ def drive(
         run.sound &= not isinstance(error, UnsoundError)
         raise
     finally:
+        lookout.charge()
         audit.close()
         if run.options.budget is None:
             run.spend_on_audit(audit.calls)

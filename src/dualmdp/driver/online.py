@@ -26,9 +26,13 @@ from dualmdp.driver.run import Run
 from dualmdp.driver.session import SimulatorStatement
 from dualmdp.evidence.late import LateSamples
 from dualmdp.sampling.plain import answers_of
+from dualmdp.sampling.state_rules import endless
 
 _MOST_HELD = 4096
 """A block of one outcome is slow, so up to this many are held back and told together."""
+
+_MANY_STATES = 200
+"""Below this, it is usual for the first outcomes of a small problem to be mostly new states."""
 
 _Outcome = tuple[Any, Any, Any, Any]
 """The next state, the reward, whether the run is done, and the side costs or None."""
@@ -119,6 +123,10 @@ class Online:
                 "There is no certificate, and no limit is assured, because an outcome broke a "
                 "declared range or can_end=False. Correct that in a new Learner."
             )
+        if self._keeps_finding_states:
+            notes.append(
+                f"Many outcomes still lead to new states. {endless(run.space.states[-1])}."
+            )
         if late := len(self._evidence.waiting):
             notes.append(
                 f"{late:,} outcomes are not in the certificate, because they came before those of "
@@ -145,6 +153,12 @@ class Online:
         rows = checked(stored["pending"].reshape(-1, 3), np.int64, (-1, 3), 0)
         checked(rows[:, 1], np.int64, (-1,), 0, self.run.space.pairs - 1)
         self.pending = {id: (pair, draw) for id, pair, draw in rows.tolist()}
+
+    @property
+    def _keeps_finding_states(self) -> bool:
+        """A learner has no step to test, and refuses no outcome before `max_states`."""
+        states = len(self.run.space.states)
+        return self._goal.discovering and states > max(_MANY_STATES, self.run.told / 4)
 
     def _pair(self, state: Any, action: Any) -> int:
         try:

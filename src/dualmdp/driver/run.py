@@ -36,6 +36,8 @@ class Run:
         Outcomes taken in.
     audit_calls : int
         Those of `calls` that went on checking the step, and gave no outcome.
+    growth_tests : dict
+        The calls of each test that was made of whether discovery will end. They gave none either.
     position : int
         The calls of the present round that are dealt with.
     sound : bool
@@ -53,6 +55,7 @@ class Run:
         self._check_states()
         require_room_for_stages(options.goal, space)
         self.calls = self.told = self.audit_calls = self.position = 0
+        self.growth_tests: dict[str, int] = {}
         self.sound = True
         self.history: list[Round] = []
         self._schedule: Schedule = Requests(np.zeros(0, np.int64), np.zeros(0, np.int64))
@@ -88,7 +91,9 @@ class Run:
     @property
     def kept_calls(self) -> int:
         """The calls that a snapshot keeps. A simulator's that failed are made again on resuming."""
-        return self.calls if self.options.kind == Kind.LEARNER else self.told + self.audit_calls
+        if self.options.kind == Kind.LEARNER:
+            return self.calls
+        return self.told + self.audit_calls + sum(self.growth_tests.values())
 
     def spend(self, calls: int, requests: int) -> None:
         """Count calls against the budget, and pass the round's next `requests`."""
@@ -98,6 +103,10 @@ class Run:
     def spend_on_audit(self, calls: int) -> None:
         self.calls += calls
         self.audit_calls += calls
+
+    def spend_on_growth_tests(self, calls: dict[str, int]) -> None:
+        self.calls += sum(calls.values())
+        self.growth_tests |= calls
 
     def tell(self, block: Transitions) -> None:
         if not len(block):
@@ -192,6 +201,7 @@ class Run:
             "told": self.told,
             "calls": self.kept_calls,
             "audit calls": self.audit_calls,
+            "growth tests": dict(self.growth_tests),
             "sound": self.sound,
             "history": [asdict(past) for past in self.history],
             "looked": self._looked_at == self.told,
@@ -203,6 +213,7 @@ class Run:
     def restore(self, stored: Snapshot) -> None:
         self.told, self.calls = int(stored["told"]), int(stored["calls"])
         self.audit_calls = int(stored.get("audit calls", 0))
+        self.growth_tests = {x: int(n) for x, n in stored.get("growth tests", {}).items()}
         self.sound = bool(stored["sound"])
         self.history = [Round(**past) for past in stored["history"]]
         self._looked_at = self.told if stored["looked"] and self.history else -1

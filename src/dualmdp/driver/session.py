@@ -16,6 +16,7 @@ from dualmdp.core.space import Space
 from dualmdp.core.units import Units
 from dualmdp.driver import assembly
 from dualmdp.driver.checkpoint import Checkpoint, opened
+from dualmdp.driver.discovery import Discoverable, Lookout, TooManyStates
 from dualmdp.driver.interrupts import Interrupts
 from dualmdp.driver.loop import drive
 from dualmdp.driver.options import Kind, Options, Statement, options_for
@@ -27,7 +28,6 @@ from dualmdp.sampling.bits import Noise
 from dualmdp.sampling.dispatch import Dispatcher
 from dualmdp.sampling.plain import PlainSource
 from dualmdp.sampling.source import Source
-from dualmdp.sampling.state_rules import StateRules
 from dualmdp.sampling.tracing.source import TracingSource
 
 _MOST_PROCESSES = 512
@@ -36,11 +36,9 @@ _NO_MODEL = "the step cannot be traced whole, so it has no exact model."
 _WHOLE = "A step that can be traced whole would do without that, but this one cannot."
 
 
-class SimulatorStatement(Statement, Protocol):
-    step: Callable[..., Any]
+class SimulatorStatement(Statement, Discoverable, Protocol):
     structured: bool
     traceable: bool
-    state_rules: StateRules
 
     def source(self, goal: Goal, noise: Callable[[int], Noise], traced: bool = False) -> Source: ...
 
@@ -129,6 +127,8 @@ class Session:
                 found = run.conclude(interrupted=not finished)
             except Untraceable as error:
                 raise InputError(" ".join([f"{error}.", _WHOLE, *_obstacles(source)])) from None
+            except TooManyStates:
+                raise
             except DualMDPError as error:
                 if run.told and not (checkpoint.refused or (self._given and self._given.failed)):
                     with suppress(DualMDPError):  # The error may be that there is no result.
@@ -165,7 +165,8 @@ class Session:
         with closing(dispatcher), progress_bar(options.progress, units) as update:
             with interrupts.allowed():
                 checkpoint.attach(run, source, roots, "evaluate" if self._given else "learn")
-            finished = drive(run, source, dispatcher, interrupts.allowed, checkpoint, update)
+            lookout, waiting = Lookout(self._simulator, run, source), interrupts.allowed
+            finished = drive(run, source, dispatcher, waiting, checkpoint, update, lookout)
         self._notes, self._obstacles = (*dispatcher.notes, *source.notes), _obstacles(source)
         self._repeats = dispatcher.repeats + checkpoint.repeats
         return finished

@@ -12,6 +12,7 @@ from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import (
     LABEL,
     MOST_PAIRS,
+    TRY_FITTED,
     ask,
     in_order,
     is_function,
@@ -44,7 +45,7 @@ class StateRules:
         self, states: Any, actions: Any, terminal: Any, start: Any, max_states: int = 0
     ) -> None:
         self.discovering = states is None
-        self._start, self._max_states = start, max_states
+        self._start, self.max_states = start, max_states
         listed = None if states is None or isinstance(states, Space) else labels(states, "states")
         self.worths = {state: worth for state, worth in terminal_worths(terminal).items() if worth}
         # Only the states that are found can tell whether a tuple is one of them, or several.
@@ -128,9 +129,9 @@ class StateRules:
                 f"that is not one of the states{near(state, space.states)}; "
                 "add it to states, or return done=True with it"
             )
-        if len(space.states) + waiting >= self._max_states:
+        if len(space.states) + waiting >= self.max_states:
             raise InputError(
-                f"max_states={self._max_states:,} states are already known. If "
+                f"max_states={self.max_states:,} states are already known. If "
                 f"there are more, raise it. {endless(state)}"
             )
         if self._terminal_tuple and state in self.sought:
@@ -201,7 +202,9 @@ def endless(state: Hashable) -> str:
     """Why discovery may never end, given the last state found."""
     if type(state).__eq__ is object.__eq__ and not isinstance(state, Enum | None):
         return f"No two {type(state).__name__} objects are equal: use a tuple or a frozen dataclass"
-    return "Discovery never ends if the state holds a counter or a real number: cap or round it"
+    return (
+        f"Discovery never ends if the state holds a real number or an endless count. {TRY_FITTED}"
+    )
 
 
 def _keyed_by_state(

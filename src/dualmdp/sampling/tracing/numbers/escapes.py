@@ -17,11 +17,11 @@ class Escape(Exception):
         self.cause = cause
 
 
-_ROUND_FIRST = "round the draw first, as in round(x, 1)"
+_SAMPLE_IT = "leave it to be sampled, which needs reward_range for a certificate"
 
 CONVERTED = Cause(
     "a continuous draw was turned into a plain float, as by float() or a function of math",
-    "leave out float(), write np.exp, np.log and np.sqrt for those of math, or round the draw",
+    "leave out float(), or write np.exp, np.log and np.sqrt for those of math",
 )
 PUT_IN_ARRAY = Cause(
     "a continuous draw was turned into a plain array or NumPy number",
@@ -34,22 +34,22 @@ PARAMETER = Cause(
 )
 HASHED = Cause(
     "a continuous draw is part of the next state or of a key",
-    "round it to a grid, as in int(x) or round(x, 1)",
+    'for real-valued states, use learn with method="fitted"',
 )
 PRINTED = Cause("a continuous draw was printed or turned into text", "leave that out")
-COPIED = Cause("a continuous draw was pickled", _ROUND_FIRST)
+COPIED = Cause("a continuous draw was pickled", _SAMPLE_IT)
 KEPT = Cause("a draw was kept from an earlier call", ONLY_ARGUMENTS)
 SEVERAL_DRAWS = Cause(
     "a number that depends on several continuous draws was compared or rounded",
-    "round each draw first, or draw the result in one go, as one normal for a sum of normals",
+    "draw the result in one go, as one normal for a sum of normals",
 )
 PRODUCT = Cause(
     "one continuous draw was multiplied or divided by another",
-    "round one of them first or, in a reward, put its mean in its place",
+    "in a reward, put the mean of one of them in its place",
 )
 NOT_MONOTONE = Cause(
     "a formula that has the same draw in several places was compared or rounded",
-    "rearrange it so that the draw appears once, or " + _ROUND_FIRST,
+    "rearrange it so that the draw appears once",
 )
 ROUNDING = Cause(
     "the outcome depends on how floats are rounded",
@@ -59,14 +59,14 @@ OUT_OF_DOMAIN = Cause(
     "a draw can be negative where its logarithm or a fractional power is taken",
     "clip it first, as in max(x, 1e-9)",
 )
-TOO_LONG = Cause("a formula of continuous draws is too long", _ROUND_FIRST)
+TOO_LONG = Cause("a formula of continuous draws is too long", _SAMPLE_IT)
 NO_MEAN = Cause(
     "a continuous draw in the reward or a side cost has no mean that can be computed",
-    "clip it, as in np.clip(x, -100, 100), or " + _ROUND_FIRST,
+    "clip it, as in np.clip(x, -100, 100)",
 )
 JOINT_MEAN = Cause(
     "the reward or a side cost is a nonlinear function of several continuous draws",
-    "round all but one of them first",
+    _SAMPLE_IT,
 )
 NOT_A_FLAG = Cause("done is a continuous draw", "compare it, as in x < 0.1")
 NEGATIVE_DURATION = Cause("a duration can be negative", "clip it, as in max(x, 0.01)")
@@ -76,7 +76,7 @@ OF_TAILS = frozenset({"", ROUNDING.advice, OUT_OF_DOMAIN.advice, NEGATIVE_DURATI
 
 
 def unknown_function(name: str) -> Cause:
-    return Cause(f"this use of {name} on a continuous draw cannot be traced", _ROUND_FIRST)
+    return Cause(f"this use of {name} on a continuous draw cannot be traced", _SAMPLE_IT)
 
 
 def unknown_operand(kind: object) -> Cause:

@@ -1,0 +1,153 @@
+"""Refuses, early in a run, a discovery that would not end."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, Protocol
+
+import numpy as np
+
+from dualmdp.core.errors import DualMDPError, InputError, show
+from dualmdp.core.goal import Goal
+from dualmdp.core.labels import TRY_FITTED, plain
+from dualmdp.core.stepping import Exhausted
+from dualmdp.core.traces import Explorations
+from dualmdp.core.transitions import Schedule
+from dualmdp.driver.run import Run
+from dualmdp.sampling import growth
+from dualmdp.sampling.bits import Noise
+from dualmdp.sampling.dispatch import Dispatcher
+from dualmdp.sampling.rules.variables import Saved, is_immutable
+from dualmdp.sampling.source import Source
+from dualmdp.sampling.state_rules import StateRules
+from dualmdp.sampling.stepping.base import SourceStepper
+
+_FIRST_STATES, _FIRST_PAIRS, _LATER_STATES = 16, 128, 512
+"""How far discovery gets before each test is made. A smaller problem is spared its calls."""
+
+_NUDGED_PAIRS = 4
+_WALKED, _STEERED = 25, 120
+"""The most calls of those two tests, in square roots of `max_states`."""
+
+
+class TooManyStates(InputError):
+    """Discovery would not end, and what it has found so far is of no use."""
+
+
+class Discoverable(Protocol):
+    step: Callable[..., Any]
+    state_rules: StateRules
+
+    def stepper(self, goal: Goal, noise: Noise, numeric: bool) -> SourceStepper: ...
+
+
+class Lookout:
+    """Makes each test of `sampling.growth` once, after the block in which it falls due.
+
+    Where blocks end depends on the clock. So the tests may use only what the round leaves of the
+    budget, and are charged when it is over: the run's result then depends on its seed alone.
+    """
+
+    def __init__(self, simulator: Discoverable, run: Run, source: Source) -> None:
+        self._simulator, self._run, self._source = simulator, run, source
+        self._most = simulator.state_rules.max_states
+        self._made: dict[str, int] = {}  # In this round, with their calls.
+        self._calls, self._room = 0, 0.0
+
+    def begin_round(self, schedule: Schedule) -> None:
+        run, self._room = self._run, math.inf
+        if run.options.budget and run.options.goal.discovering:
+            planned = len(schedule) - run.position
+            if isinstance(schedule, Explorations):
+                planned = int(schedule.draw[run.position :].sum())
+            self._room = (run.budget - run.calls - planned) // 2
+
+    def charge(self) -> None:
+        self._run.spend_on_growth_tests(self._made)
+        self._made = {}
+
+    def look(self) -> None:
+        """Raises `TooManyStates`."""
+        run = self._run
+        if not (run.options.goal.discovering and is_immutable(run.space.states[0])):
+            return
+        for name, test, most_calls in self._due():
+            if name in self._made or name in run.growth_tests:
+                continue
+            observer = self._source.observer
+            # If only workers run the step, it is left as it was: it may open a file.
+            saved = Saved(observer.memory().locations) if observer and not observer.blocks else None
+            try:
+                finding = test(int(min(most_calls, self._room - sum(self._made.values()))))
+            finally:
+                self._made[name], self._calls = self._calls, 0
+                if saved:
+                    saved.restore()
+            if finding:
+                raise TooManyStates(finding)
+
+    def _due(self) -> Iterator[tuple[str, Callable[[int], str | None], float]]:
+        space, root = self._run.space, math.sqrt(self._most)
+        if len(space.states) >= _FIRST_STATES:
+            yield "nudges", self._nudge, 3 * _NUDGED_PAIRS
+            # After a look, discovery has come to rest once, and the run will have a result.
+            if space.pairs >= _FIRST_PAIRS and not self._run.history:
+                yield "walks", self._walk, _WALKED * root
+            if len(space.states) >= _LATER_STATES and not self._run.history:
+                yield "box", self._steer, _STEERED * root
+
+    def _nudge(self, calls: int) -> str | None:
+        space, rng = self._run.space, np.random.default_rng(0)
+        states = [i for i in range(_FIRST_STATES) if space.pairs_of(i)]
+        if not any(map(growth.long_floats, space.states[:_FIRST_STATES])):
+            return None
+        if self._run.options.goal.objective.horizon:
+            states = states[:1]  # The others may be at the horizon, where no step is asked for.
+        for seed in range(calls // 3 if states else 0):
+            index = states[seed * len(states) // _NUDGED_PAIRS]
+            state, action = space.states[index], space.action_of(rng.choice(space.pairs_of(index)))
+            with suppress(Exception):  # The run reports a step that fails, in its own turn.
+                arrivals = [self._call(state, action, x) for x in growth.nudged_generators(seed)]
+                if growth.barely_differ(arrivals):
+                    return (
+                        f"step gives real-valued states, such as {show(arrivals[0])}, and no table "
+                        f"can list those. {TRY_FITTED}"
+                    )
+        return None
+
+    def _call(self, state: Any, action: Any, rng: np.random.Generator) -> Any:
+        """The next state, or None if the run ends."""
+        self._calls += 1
+        after, _, *more = self._simulator.step(state, action, rng)
+        ends = (more and more[0]) or not self._simulator.state_rules.actions_of(plain(after))
+        return None if ends else plain(after)
+
+    def _walk(self, calls: int) -> str | None:
+        sign = "random walks from the start almost never met"
+        return self._by_walking(growth.walks_never_meet, sign, calls)
+
+    def _steer(self, calls: int) -> str | None:
+        first = self._run.space.states[:_LATER_STATES]
+        if not all(isinstance(state, tuple) and len(state) > 1 for state in first):
+            return None  # A single count would take as many moves as there are states.
+        sign = "its parts grow without a cap in sight"
+        return self._by_walking(growth.box_is_full, sign, calls)
+
+    def _by_walking(
+        self, test: Callable[[growth.Walker, int], bool], sign: str, calls: int
+    ) -> str | None:
+        options = self._run.options
+        stepper = self._simulator.stepper(options.goal, Noise(0, shared=True), False)
+        stepper.budget, stepper.dispatcher = calls, Dispatcher(stepper.source, options.time_limit)
+        try:
+            found = test(growth.Walker(stepper), self._most)
+        except (DualMDPError, Exhausted):
+            found = False
+        finally:
+            self._calls += stepper.calls
+        if not found:
+            return None
+        return (
+            f"the problem has more than max_states={self._most:,} states, as {sign}. "
+            f"{TRY_FITTED}. If a table of them all would fit in memory, raise max_states"
+        )
