@@ -176,13 +176,13 @@ ESCAPES = [
     (with_draw(lambda u: (np.tanh(50 * u) < 1, 0)), "rounded"),
     (with_draw(lambda u: (np.exp(-2000 * u) > 0, 0)), "rounded"),
     (with_draw(lambda x: (int(10 * x), 0), "beta", 0.1, 0.1), "rounded"),
-    (lambda rng: (0, rng.normal() * rng.normal()), "its mean"),
+    (lambda rng: (0, rng.normal() * rng.normal()), "the mean of one"),
     (lambda rng: (rng.poisson(rng.gamma(2)), 0), "negative_binomial"),
     (lambda rng: (rng.normal(rng.gamma(2)) < 0, 0), "parameter"),
     (lambda rng: (rng.choice(2, p=[u := rng.random(), 1 - u]), 0), "parameter"),
     (lambda rng: (rng.random() < rng.random(), 0), "several"),
     (lambda rng: (int(rng.normal(size=2).sum()), 0), "in one go"),
-    (lambda rng: (0, np.log(rng.uniform(1, 2) + rng.random())), "all but one"),
+    (lambda rng: (0, np.log(rng.uniform(1, 2) + rng.random())), "to be sampled"),
     (race(lambda a, b, c: (a < 1 and b < 1 and a < b, 0)), "several"),
 ]
 
