@@ -98,7 +98,7 @@ def box_is_full(walker: Walker, most: int) -> bool:
     """The test for counts without a cap, whose walks do meet, as they keep near the start.
 
     It steers the state outwards until the box between it and the start has far more than `most`
-    points, and then to random points in that box. It can reach those only if many points are states.
+    points, and then to random points in that box. It reaches those only if many are states.
     """
     state, moves = walker.start(), 0
     form = StateForm(state)
