@@ -8,6 +8,7 @@ import pytest
 EXAMPLES = Path(__file__).parents[1] / "examples"
 PRINTS = {
     "bus_engines": r"this policy's about [\d.]+ less",
+    "clinic": r"Open 3 of 3 desks with 6 patients",
     "frozen_lake": r"Predicted 0.415, and earned 0.(39|4[0-4])",
     "lost_sales": r"saves [0-5]\.\d% of that",
     "maintenance": r"hours: uses 8 of 8",

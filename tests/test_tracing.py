@@ -238,6 +238,15 @@ def test_an_untraced_draw_is_named_and_the_call_finishes(draw):
     assert "lambda rng" in str(source.obstacles[0])
 
 
+def test_equal_items_of_a_choice_make_one_box():
+    def step(state, action, rng):
+        return 0, float(rng.choice([1, 2, 10, 10, 10]))
+
+    result = dm.learn(dm.Simulator(step, states=1, actions=1), discount=0)
+    assert result.start_value == pytest.approx(6.6)
+    assert "3 outcomes are known" in result.notes[0]
+
+
 def test_a_draw_around_the_methods_is_noticed():
     source = source_from(lambda rng: (np.random.Generator.random(rng) < 0.5, 0.0))
     assert explore(source).given_up[0]

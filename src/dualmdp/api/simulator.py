@@ -167,6 +167,48 @@ class Simulator:
         simulator.structured = simulator.traceable = False
         return simulator
 
+    @staticmethod
+    def from_env(
+        env: Any,
+        *,
+        state: Any,
+        states: Any = None,
+        actions: Any = None,
+        ignore: Any = None,
+        **options: Any,
+    ) -> "Simulator":
+        """A simulator from an object with `reset` and `step`, as in Gymnasium or the older Gym.
+
+        Each call works on a copy. A few episodes are played first, to check that `state` is all
+        that the environment remembers.
+
+        Parameters
+        ----------
+        state : str, list of str, or (callable, callable)
+            The attribute or attributes that hold the state, or the functions ``get(env)`` and
+            ``set(env, state)``. A label is their value, with arrays and lists as tuples.
+        actions : collection or callable, optional
+            The default is the members of ``env.action_space``.
+        ignore : str or list of str, optional
+            Attributes that every step is to find as `reset` left them, although they change.
+        **options
+            Those of `Simulator`. The default `start` is what `reset` gives.
+
+        Examples
+        --------
+        >>> class Corridor:
+        ...     def reset(self):
+        ...         self.position = 0
+        ...     def step(self, action):
+        ...         self.position = max(self.position + action, 0)
+        ...         return self.position, -1.0, self.position == 3, {}
+        >>> Simulator.from_env(Corridor(), state="position", actions=[-1, 1])
+        <Simulator whose states are discovered from 0>
+        """
+        from dualmdp.api.environment import simulator_of  # It has a kind of `Simulator`.
+
+        return simulator_of(env, state, ignore, options | {"states": states, "actions": actions})
+
     def model(
         self, *, budget: int | None = None, workers: int = 1, progress: bool | None = None
     ) -> "Model":

@@ -37,7 +37,9 @@ def builder(spec: str, assignments: dict[str, Any]) -> Callable[..., Any]:
         built = _call(found, spec, arguments) if callable(found) else found
         if not isinstance(built, dm.Simulator | dm.Model | dm.Log | dm.problems.Problem):
             kind = type(built).__name__
-            raise dm.InputError(f"{spec} gives a {kind}, not a Simulator or a Model")
+            is_env = hasattr(built, "reset") and hasattr(built, "step")
+            hint = "; pass it to Simulator.from_env(env, state=...) in that file" if is_env else ""
+            raise dm.InputError(f"{spec} gives a {kind}, not a Simulator or a Model{hint}")
         return built
 
     return build

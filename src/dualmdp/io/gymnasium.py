@@ -34,7 +34,7 @@ def read(env: Any) -> tuple[TransitionRows, Any]:
     start = _declared_start(holder, space)
     notes = []
 
-    active = [layer for layer in layers if not _is_passive(layer)]
+    active = [layer for layer in layers if not is_passive(layer)]
     truncates = False
     if start is None or len(active) > 1 or not _is_from(holder, ("envs", "toy_text")):
         whole = f"{type(active[0]).__name__} around {name}" if len(active) > 1 else name
@@ -102,7 +102,7 @@ def _depth_of_table(layers: list[Any], name: str) -> int:
         )
     for wrapper in layers[:depth]:
         # A user's own recorder or renderer goes on to be compared with the table.
-        if not (_is_passive(wrapper) or PASSIVE_WRAPPERS.match(type(wrapper).__name__)):
+        if not (is_passive(wrapper) or PASSIVE_WRAPPERS.match(type(wrapper).__name__)):
             inner = "env.unwrapped" if layers[depth] is layers[-1] else "the environment inside it"
             raise InputError(
                 f"the wrapper {type(wrapper).__name__} may change what the table P describes; if "
@@ -128,7 +128,7 @@ def _is_from(layer: Any, package: tuple[str, ...]) -> bool:
     return True
 
 
-def _is_passive(layer: Any) -> bool:
+def is_passive(layer: Any) -> bool:
     """Whether this is a wrapper that only passes on what it is given."""
     if layer is layer.unwrapped or not _is_from(layer, ()):
         return False

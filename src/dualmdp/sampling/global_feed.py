@@ -94,6 +94,11 @@ class Substitutes(Diversion):
         self.generators = list(targets.values())
 
 
+def is_fed() -> bool:
+    """Whether this thread is within a `Feed` that has taken effect."""
+    return type(current_targets()) is _Targets
+
+
 def seedable_generator() -> Any:
     """The generator that ``np.random.seed`` would seed in this thread."""
     targets = current_targets()

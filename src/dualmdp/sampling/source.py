@@ -171,7 +171,7 @@ class Source(ABC):
     def _read(self, requests: Requests, answers: Answers) -> Reading:
         count, failure = answers.count, answers.failure
         self.globals_used |= answers.globals_used
-        if failure is not None and not isinstance(failure, KeyboardInterrupt):
+        if failure is not None and not isinstance(failure, KeyboardInterrupt | UnsoundError):
             where = self.where(requests, count)
             failure = SimulatorError(f"step raised {failure!r} {where}")
             failure.__cause__ = answers.failure

@@ -93,12 +93,15 @@ def contents(name: str, container: Any, is_cache: bool = True) -> Location:
     )
 
 
+def is_opaque(kind: type) -> bool:
+    return str(kind.__module__).partition(".")[0] in _OPAQUE
+
+
 def attributes(value: Any) -> Iterator[Location]:
     """Those that an object holds itself, in its dictionary or its slots."""
     kind = type(value)
-    package = str(kind.__module__).partition(".")[0]
     is_local = issubclass(kind, threading.local)
-    if (package in _OPAQUE and not is_local) or issubclass(kind, Enum | type):
+    if (is_opaque(kind) and not is_local) or issubclass(kind, Enum | type):
         return
     if kind.__dictoffset__ or is_local:
         yield from (entry(value, vars(value), name) for name in list(vars(value)))

@@ -176,7 +176,11 @@ class TracingGenerator(np.random.Generator):
     ) -> Any:
         items: Any = None if type(a) is int else np.asarray(a)
         if size is None and (items is None or items.ndim == 1) and axis == 0:
-            table = _choices(a if items is None else len(items), p)
+            table: Table | None
+            if p is None and items is not None and _may_repeat(items):
+                table = _distinct_choices(tuple(items.tolist()))
+            else:
+                table = _choices(a if items is None else len(items), p)
             if table is not None and not self.path.ended:
                 position = self.path.pick(table)
                 return position if items is None else items[position]
@@ -348,6 +352,19 @@ def _choices(count: int, p: Any) -> Table | None:
         return _checked_choices(tuple(p))
     except TypeError:
         return None
+
+
+def _may_repeat(items: Any) -> bool:
+    return items.dtype.kind in "iuU" and 0 < len(items) <= MOST_NUMBERS
+
+
+@lru_cache(1 << 8)
+def _distinct_choices(items: tuple[Any, ...]) -> Table:
+    """Equal items, such as the tens in a deck, make one box, at the position of the first."""
+    if len(set(items)) == len(items):
+        return discrete.uniform(len(items))
+    firsts = [items.index(item) for item in items]
+    return discrete.weighted([float(firsts.count(position)) for position in range(len(items))])
 
 
 @lru_cache(1 << 8)

@@ -78,20 +78,25 @@ def risk_of_name(name: str) -> Risk:
     return next((_RISKS[prefix] for prefix in prefixes if prefix in _RISKS), Risk.UNKNOWN)
 
 
-def risk_of(value: Any, opener: Opener) -> Risk:
-    """Of the value itself. What it holds, and the user's own code, are judged separately."""
+def risk_of(value: Any, opener: Opener, known: tuple[str, ...] = ()) -> Risk:
+    """Of the value itself. What it holds, and the user's own code, are judged separately.
+
+    Classes and functions whose dotted names begin as in `known` draw only visibly.
+    """
     kind = type(value)
     owner = getattr(value, "__self__", None) if _is_method(value) else None
     if kind is ClassOf or opener.is_users_function(value) or numba.extending.is_jitted(value):
+        return Risk.NONE
+    if kind is types.MemberDescriptorType:  # A slot. What it holds is judged with its object.
         return Risk.NONE
     if isinstance(owner, GENERATORS) and value.__name__ in RESETS:
         return Risk.UNKNOWN
     if owner is not None:
         is_outside = value.__name__ in OUTSIDE_METHODS.get(package_of(owner), ())
-        return Risk.UNKNOWN if is_outside else risk_of(owner, opener)
+        return Risk.UNKNOWN if is_outside else risk_of(owner, opener, known)
     if kind is np.ufunc:  # Others wrap code that cannot be looked into.
-        known = any(getattr(module, value.__name__, None) is value for module in (np, special))
-        return Risk.NONE if known else Risk.UNKNOWN
+        is_listed = any(getattr(module, value.__name__, None) is value for module in (np, special))
+        return Risk.NONE if is_listed else Risk.UNKNOWN
     is_unwatched = issubclass(kind, random.SystemRandom) or value is random.Random.__base__
     if is_unwatched or value is builtins or _is_input_file(value):
         return Risk.UNKNOWN
@@ -100,17 +105,17 @@ def risk_of(value: Any, opener: Opener) -> Risk:
             return Risk.NONE
         return Risk.VISIBLE if value is np else risk_of_name(value.__name__)
     if _is_routine(value):
-        return risk_of_name(name_of(value))
+        return Risk.VISIBLE if name_of(value).startswith(known) else risk_of_name(name_of(value))
     bases = (value if issubclass(kind, type) else kind).__mro__
-    return max(_risk_of_class(base) for base in bases if not _is_users(base, opener))
+    return max(_risk_of_class(base, known) for base in bases if not _is_users(base, opener))
 
 
-def _risk_of_class(kind: type) -> Risk:
+def _risk_of_class(kind: type, known: tuple[str, ...]) -> Risk:
     """A class from an extension may claim to be a builtin, and a view hides what it shows."""
     is_pythons = kind in _PYTHONS_CLASSES or kind.__name__.endswith("iterator")
     if kind.__module__ == "builtins" and not is_pythons:
         return Risk.UNKNOWN
-    return risk_of_name(name_of(kind))
+    return Risk.VISIBLE if name_of(kind).startswith(known) else risk_of_name(name_of(kind))
 
 
 def name_of(value: Any) -> str:

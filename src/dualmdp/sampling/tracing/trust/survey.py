@@ -11,6 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
+from dualmdp.sampling.environments.step import EnvStep, StartStep
 from dualmdp.sampling.reads.code import nested
 from dualmdp.sampling.reads.parts import GENERATORS, SCALARS, closure, held_by
 from dualmdp.sampling.reads.walk import Reads
@@ -59,6 +60,8 @@ class Survey:
 
     def __init__(self, step: Any, memory: Memory) -> None:
         self._step, self._memory, self._reads = step, memory, memory.reads
+        # A step from an environment works on a copy, in which a library can keep nothing.
+        self._known = step.known_libraries if type(step) in (EnvStep, StartStep) else ()
         self._first_draw: tuple[CodeType, Operation] | None = None
         reads, opener = memory.reads, memory.reads.opener
         self.refusal: Obstacle | None = None
@@ -130,7 +133,7 @@ class Survey:
             return Risk.NONE
         if type(value) in (list, dict, set):  # What a library's own may hold is not known.
             return Risk.NONE if id(value) in self._reached else Risk.UNKNOWN
-        risk = risk_of(value, opener)
+        risk = risk_of(value, opener, self._known)
         if issubclass(type(value), ModuleType) and opener.is_users(value.__name__):
             members = [vars(value)[name] for name in self._reads.names & vars(value).keys()]
             modules = [member for member in members if issubclass(type(member), ModuleType)]
