@@ -119,7 +119,7 @@ def test_a_batched_step_that_pairs_rows_its_own_way_keeps_its_law():
     [
         (lambda rng, n: rng.poisson(np.full(n, 3.0)), stats.poisson(3)),
         (lambda rng, n: rng.exponential(2, (n, 2))[:, 0], stats.expon(0, 2)),
-        (lambda rng, n: rng.uniform(1, 3, (2, n))[0], stats.uniform(1, 2)),
+        (lambda rng, n: rng.uniform(1, 3, (5, n))[0], stats.uniform(1, 2)),
         (lambda rng, n: rng.integers(2, 7, n), stats.randint(2, 7)),
         (lambda rng, n: rng.choice([0, 1], n, p=[0.3, 0.7]), stats.bernoulli(0.7)),
     ],

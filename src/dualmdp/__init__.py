@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dualmdp import problems
     from dualmdp.api.check import check
+    from dualmdp.api.compare import Comparison, compare
     from dualmdp.api.duality import action_gap, duality_gap
     from dualmdp.api.evaluate import evaluate
     from dualmdp.api.fitted_result import FittedResult
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from dualmdp.api.solve import solve
     from dualmdp.api.sweep import Sweep, sweep
     from dualmdp.approximation.policy import FittedPolicy
+    from dualmdp.core.comparison_data import Score
     from dualmdp.core.errors import DualMDPError, InfeasibleError, InputError, SimulatorError
     from dualmdp.core.solution import Certificate, Constraint, Coverage, Round, Status
     from dualmdp.core.views import Policy
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `dualmdp --help` does not wait for Numba.
 _HOMES = {
     "api.check": ["check"],
+    "api.compare": ["Comparison", "compare"],
     "api.duality": ["action_gap", "duality_gap"],
     "api.evaluate": ["evaluate"],
     "api.fitted_result": ["FittedResult"],
@@ -43,6 +46,7 @@ _HOMES = {
     "api.solve": ["solve"],
     "api.sweep": ["Sweep", "sweep"],
     "approximation.policy": ["FittedPolicy"],
+    "core.comparison_data": ["Score"],
     "core.errors": ["DualMDPError", "InfeasibleError", "InputError", "SimulatorError"],
     "core.solution": ["Certificate", "Constraint", "Coverage", "Round", "Status"],
     "core.views": ["Policy"],
@@ -51,6 +55,7 @@ _HOMES = {
 
 __all__ = [
     "Certificate",
+    "Comparison",
     "Constraint",
     "Coverage",
     "Diagnosis",
@@ -66,12 +71,14 @@ __all__ = [
     "Request",
     "Result",
     "Round",
+    "Score",
     "Simulator",
     "SimulatorError",
     "Status",
     "Sweep",
     "action_gap",
     "check",
+    "compare",
     "duality_gap",
     "evaluate",
     "from_gymnasium",

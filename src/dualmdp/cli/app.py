@@ -85,6 +85,22 @@ def evaluate(**given: Any) -> None:
     Output.of(given).deliver(Job(given).evaluate)
 
 
+_POLICIES = f"Once for each policy. Gains are over the first. It is {_POLICY}"
+
+
+@_command(
+    o.PROBLEM,
+    o.option("policies", list[str], _POLICIES, "--policy", default=..., metavar="[NAME=]POLICY"),
+    o.CRITERION + o.COMPARING + o.READING,
+    o.TABLE_AND_PLOT,
+    o.option("report", Path, "Write a web page that explains the comparison."),
+    o.JSON,
+)
+def compare(**given: Any) -> None:
+    """Run policies on the same luck, and find what each gains over the first."""
+    Output.of(given).deliver_comparison(Job(given).compare)
+
+
 @_command(
     o.PROBLEM_OR_LOG,
     o.option("discount", str, "One discount, or several: 0.9,0.95,0.99. 1 is the total."),
@@ -95,8 +111,7 @@ def evaluate(**given: Any) -> None:
         "vary", str, "An argument of the problem's function: price=3,4,5.", metavar="NAME=VALUES"
     ),
     o.SAMPLING + o.SIDE_COST_RANGE + o.READING_LOGS,
-    o.option("out", Path, "Write the table to this .csv or .json file."),
-    o.option("plot", Path, "Write the plot to this .png, .svg or .pdf file."),
+    o.TABLE_AND_PLOT,
     o.JSON,
 )
 def sweep(**given: Any) -> None:

@@ -54,6 +54,13 @@ class Job:
         with self._cluster(target) as executor:
             return dm.evaluate(policy, target, executor=executor, **self._options()), {}
 
+    def compare(self) -> "dm.Comparison":
+        target = self._as("simulator")
+        specs = load.named_specs(self._given["policies"])
+        policies = {name: self._policy(spec) for name, spec in specs.items()}
+        with self._cluster(target) as executor:
+            return dm.compare(policies, target, executor=executor, **self._options())
+
     def model(self) -> "dm.Model":
         found: dm.Model = self.sampled.model(**self._picked("budget workers progress"))
         return found

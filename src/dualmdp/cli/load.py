@@ -68,6 +68,19 @@ def named_object(spec: str) -> Any:
     raise dm.InputError(wrong + hint)
 
 
+def named_specs(texts: Sequence[str]) -> dict[str, str]:
+    """What each ``--policy`` gives, under its name. ``rules.py:today`` and ``today.csv`` need none."""
+    named = {}
+    for text in texts:
+        name, equals, spec = text.partition("=")
+        if not equals or Path(text.partition(".py:")[0] + ".py" * (".py:" in text)).is_file():
+            name, spec = text.rpartition(":")[2] if ".py:" in text else Path(text).stem, text
+        if name in named:
+            raise dm.InputError(f"two policies are called {name!r}; write --policy NAME={spec}")
+        named[name] = spec
+    return named
+
+
 def _import_file(path: Path, shown: str) -> dict[str, Any]:
     """Run a file once only, as its module, or its classes would not equal themselves."""
     module = sys.modules.get(path.stem)

@@ -103,6 +103,15 @@ SINGLE_RUN = [
     ),
     *option("progress", bool, "Show a bar. The default is to do so on a terminal."),
 ]
+COMPARING = [
+    *(
+        each
+        for each in SAMPLING + SINGLE_RUN
+        if each.name in ("budget", "seed", "workers", "time_limit", "scheduler", "progress")
+    ),
+    *option("start", str, "The state in which runs begin, as in Python: 3, (0, 2) or low."),
+    *option("confidence", float, "The probability that all the intervals hold.", default=0.95),
+]
 READING = [
     *SET,
     *repeated(
@@ -126,6 +135,10 @@ READING_LOGS = [
     *option("episodes", str, "'ended' or 'cut': what follows an episode's last row."),
 ]
 JSON = option("as_json", bool, "Print one JSON object and nothing else.", "--json", default=False)
+TABLE_AND_PLOT = [
+    *option("out", Path, "Write the table to this .csv or .json file."),
+    *option("plot", Path, "Write the plot to this .png, .svg or .pdf file."),
+]
 OUTPUT = [
     *option("out", Path, "Write the result to this .csv, .json or .dmdp file."),
     *option("report", Path, "Write a web page that explains the result."),

@@ -13,6 +13,7 @@ from typing import Any
 import typer
 
 import dualmdp as dm
+from dualmdp.cli import load
 from dualmdp.cli.advice import as_options
 from dualmdp.cli.job import Done
 from dualmdp.core.console import printable
@@ -35,6 +36,7 @@ class Output:
     def of(cls, given: dict[str, Any]) -> "Output":
         inputs = [given.get(name) for name in ("problem", "log", "checkpoint", "policy")]
         inputs += [given.get("baseline"), *(given.get("final") or ())]
+        inputs += load.named_specs(given.get("policies") or ()).values()
         return cls(
             inputs,
             given["out"],
@@ -76,6 +78,20 @@ class Output:
         missed = any(found and found.certificate and _missed(found) for found in sweep.results)
         raise typer.Exit(INTERRUPTED if sweep.partial else TOLERANCE_MISSED if missed else 0)
 
+    def deliver_comparison(self, work: Callable[[], "dm.Comparison"]) -> None:
+        self._check(self.file, ".csv", ".json")
+        try:
+            with _working():
+                found = work()
+        except dm.DualMDPError as error:
+            if isinstance(error.result, dm.Comparison):
+                self._show_comparison(error.result)
+            raise
+        self._show_comparison(found)
+        if found.status == dm.Status.INTERRUPTED:
+            raise typer.Exit(INTERRUPTED)
+        raise typer.Exit(TOLERANCE_MISSED if _missed(found) else 0)
+
     def deliver_model(self, work: Callable[[], "dm.Model"]) -> None:
         self._check(self.file, ".csv")
         with _working():
@@ -98,6 +114,15 @@ class Output:
         finally:
             results = tuple(found and _with_options(found) for found in sweep.results)
             print(_json(sweep, {}) if self.as_json else replace(sweep, results=results))
+
+    def _show_comparison(self, found: "dm.Comparison") -> None:
+        unfinished = found.status == dm.Status.INTERRUPTED
+        try:
+            _write(self.file, partial(_store, found, {}), unfinished)
+            _write(self.report, found.report, unfinished)
+            _write(self.plot, found.plot, unfinished)
+        finally:
+            print(_json(found, {}) if self.as_json else _with_options(found))
 
     def _check(self, file: Path | None, *endings: str) -> None:
         if file is None:

@@ -1,7 +1,8 @@
 """A policy that the user brings, put into integers."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -173,6 +174,17 @@ def choices(policy: Any, state: Hashable, stage: int | None = None) -> dict[Hash
             "function from a state to an action"
         )
     return chances_of(_answer(policy, state, stage), state, stage)
+
+
+@contextmanager
+def naming_policy(name: Hashable) -> Iterator[None]:
+    """Says which of several policies an error is about, if it has a name."""
+    try:
+        yield
+    except InputError as error:
+        if name is None:
+            raise
+        raise InputError(f"for {show(name)}, {error}") from error.__cause__
 
 
 def no_such_action(

@@ -89,6 +89,10 @@ class Space:
     def action_of(self, pair: int) -> Hashable:
         return self.actions[int(self._pair_action[pair])]
 
+    def actions_of(self, state: Hashable) -> list[Hashable]:
+        """By label. A terminal state has none."""
+        return list(map(self.action_of, self.pairs_of(self.state_index[state])))
+
     def find_pair(self, state: int, action: Hashable) -> int | None:
         """The number of a pair, or None if the state has no such action."""
         pairs = self.pairs_of(state)

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualmdp.core.arrays import Ints, owners
+from dualmdp.core.comparison_data import ComparisonData
 from dualmdp.core.known_model import KnownModel
 from dualmdp.core.labels import plain
 from dualmdp.core.mdp import END
@@ -138,6 +139,13 @@ def series_as_json(sweep: SweepData) -> dict[str, Any]:
         "rows": _records(sweep.columns()),
         "changes": [change._asdict() for change in sweep.changes],
     }
+    return {key: for_json(value) for key, value in document.items()}
+
+
+def comparison_as_json(found: ComparisonData) -> dict[str, Any]:
+    names = "status confidence calls runs seed discount horizon average duration minimize notes"
+    document = {name: getattr(found, name) for name in names.split()}
+    document["policies"] = [{"policy": name} | asdict(score) for name, score in found.items()]
     return {key: for_json(value) for key, value in document.items()}
 
 

@@ -90,16 +90,21 @@ def with_all_rows(
     The search looks at the first column, and at number `advice`.
     """
     shown = json.dumps([list(map(_datum, row)) for row in data], separators=(",", ":"))
-    template = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-    return template.substitute(
-        title=escape(title),
-        body="\n".join(body),
-        table=first_page,
-        rows=shown.replace("<", "\\u003c"),
-        advice=advice,
-        page_size=PAGE_SIZE,
-        footer=escape(f"Made by dualmdp. {footer}"),
+    rows = _template("all_rows.html").substitute(
+        table=first_page, rows=shown.replace("<", "\\u003c"), advice=advice, page_size=PAGE_SIZE
     )
+    return framed(title, [*body, rows], footer)
+
+
+def framed(title: str, body: list[str], footer: str) -> str:
+    """A whole page around some HTML."""
+    return _template("page.html").substitute(
+        title=escape(title), body="\n".join(body), footer=escape(f"Made by dualmdp. {footer}")
+    )
+
+
+def _template(name: str) -> Template:
+    return Template(files(__package__).joinpath(name).read_text(encoding="utf-8"))
 
 
 def _known_to_fall_short(result: ResultData) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dualmdp.core.comparison_data import ComparisonData
 from dualmdp.core.console import printable
 from dualmdp.core.errors import show
 from dualmdp.core.result_data import ResultData
@@ -64,7 +65,7 @@ def headline(result: ResultData) -> list[str]:
     ]
 
 
-def criterion_text(result: ResultData) -> str:
+def criterion_text(result: ResultData | ComparisonData) -> str:
     if result.average:
         return "long-run average"
     parts = [f"horizon {result.horizon}"] if result.horizon else []

@@ -3,11 +3,11 @@
 Each run gives one number, its average after a warm-up. The runs are independent, so their spread
 takes in all correlation in time. Few and long runs leave the least of the start in the average, but
 can miss a recurrent class that is seldom entered. So many runs set out, and all but a few are soon
-dropped, unless they have settled at different averages.
+dropped, unless they have settled apart.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -19,12 +19,15 @@ from dualmdp.evidence.rollouts import settling
 from dualmdp.evidence.rollouts.intervals import LEAST_RUNS, Sample
 from dualmdp.evidence.rollouts.runs import REWARD, Payoff, Rule, Runs, pair, payoffs_of
 from dualmdp.evidence.rollouts.settling import BATCHES, LEAST_STEPS, WARM_UP
+from dualmdp.evidence.rollouts.state_parts import parts_of
 
 _MOST_SCOUTS, _SCOUTING_SHARE = 256, 0.15
 """The runs that set out, and their share of the calls. 256 seldom miss a class of 2%."""
 _FEW_RUNS, _STEPS_PER_RUN = 12, 1024
 """The runs that go on: at least the first number, and more while each is still the second number
 times as long as they are many."""
+_TRIAL_SHARE, _LONG_MEMORY = 0.35, 0.4
+"""At this share of the calls, two runs in three are dropped if batches are correlated this much."""
 _MARK_GROWTH = 1.01
 """Running totals are kept at stages this far apart. Being uneven, they keep step with no cycle."""
 
@@ -55,8 +58,10 @@ class Chains(Runs):
         super().__init__(stepper, rules, budget, rng)
         self._tallies: dict[Payoff, _Tally] = {}
         self._marks = [0]
+        self._visited: list[States] = []
+        """The states at each mark."""
+        self._known_means: dict[tuple[int, int, int], dict[str, Floats]] = {}
         self._runs = self.steps = 0
-        self.settled_apart = False
 
     @property
     def count(self) -> int:
@@ -67,6 +72,14 @@ class Chains(Runs):
         tallies = self._tallies.items()
         return [name for name, x in tallies if name is not None and not np.isnan(x.total).any()]
 
+    def remark(self, policy: int) -> str | None:
+        if self._doubt(policy, REWARD) or not settling.settle_apart(self._means(REWARD, policy)):
+            return None
+        return (
+            "runs settled at different averages, as in several recurrent classes. The figure is "
+            "their mean, which takes it that no run would ever leave its class"
+        )
+
     def _run(self) -> None:
         policies = len(self._rules)
         scouts = min(int(_SCOUTING_SHARE * self._budget / (policies * LEAST_STEPS)), _MOST_SCOUTS)
@@ -75,25 +88,38 @@ class Chains(Runs):
         if (terminal := self._stepper.ends(starts)[0]).any():
             (state,) = self._stepper.form.labels(starts[terminal][:1])
             raise ending_run(f"the start {show(state)} is terminal")
-        states = np.concatenate([starts] * policies)
+        states = self._states = np.concatenate([starts] * policies)
+        self._visited.append(states)
         try:
-            while self._runs > self._few() and self._is_scouting():
-                states = self._advance(states)
-            self._mark()
-            self.settled_apart = self.steps >= LEAST_STEPS // 2 and any(
-                settling.settle_apart(self._means(payoff, policy))
-                for payoff in (REWARD, *self.side_names)
-                for policy in range(policies)
-            )
-            if not self.settled_apart and (few := self._few()) < self._runs:
-                states = states[np.arange(len(states)) % self._runs < few]
-                self._runs = few
-                for tally in self._tallies.values():
-                    tally.keep(few)
-            while True:
-                states = self._advance(states)
+            if self._runs > self._few():
+                states = self._advance_to(_SCOUTING_SHARE, states)
+            if not any(map(settling.settle_apart, self._all_means())):
+                states = self._advance_to(_TRIAL_SHARE, self._keep(self._few(), states))
+                if max(map(settling.correlation, self._all_means()), default=0) > _LONG_MEMORY:
+                    states = self._keep(max(self._runs // 3, _FEW_RUNS), states)
+            self._advance_to(math.inf, states)
         finally:
             self._mark()
+
+    def _advance_to(self, share: float, states: States) -> States:
+        while self._spent <= share * max(self._expected_calls(), 1):
+            states = self._advance(states)
+        self._mark()
+        return states
+
+    def _keep(self, runs: int, states: States) -> States:
+        """Drop all but the first runs."""
+        kept = np.arange(len(states)) % self._runs < runs
+        self._runs = min(runs, self._runs)
+        self._visited = [visited[kept] for visited in self._visited]
+        for tally in self._tallies.values():
+            tally.keep(runs)
+        return states[kept]
+
+    def _all_means(self) -> Iterator[Floats]:
+        for policy in range(len(self._rules)) if self.steps >= LEAST_STEPS // 2 else ():
+            yield from (self._means(payoff, policy) for payoff in (REWARD, *self.side_names))
+            yield from self._state_means(policy).values()
 
     def _few(self) -> int:
         calls = self._expected_calls() // len(self._rules)
@@ -102,9 +128,6 @@ class Chains(Runs):
             calls = max(calls, self._expected_calls() // len(self._rules))
         least = min(max(calls // LEAST_STEPS, LEAST_RUNS), _FEW_RUNS)
         return max(int(math.sqrt(calls / _STEPS_PER_RUN)), least)
-
-    def _is_scouting(self) -> bool:
-        return self._spent <= _SCOUTING_SHARE * self._expected_calls()
 
     def _advance(self, states: States) -> States:
         shape, rows = (len(self._rules), self._runs), len(states)
@@ -115,6 +138,7 @@ class Chains(Runs):
                 self._tallies[payoff] = _Tally(shape, len(self._marks), payoff)
             self._tallies[payoff].add(amounts.reshape(shape))
         self.steps += 1
+        self._states = steps.next_states
         if self.steps > _MARK_GROWTH * self._marks[-1]:
             self._mark()
         return steps.next_states
@@ -122,13 +146,18 @@ class Chains(Runs):
     def _mark(self) -> None:
         if self.steps > self._marks[-1]:
             self._marks.append(self.steps)
+            self._visited.append(self._states)
             for tally in self._tallies.values():
                 tally.marked.append(tally.total.copy())
 
+    def _batch_ends(self) -> list[int]:
+        """The numbers of the marks that end the warm-up and each batch."""
+        wanted = np.linspace(int(WARM_UP * self.steps), self.steps, BATCHES + 1)
+        return sorted(set(np.searchsorted(self._marks, wanted).tolist()))
+
     def _batches(self, payoff: Payoff, policy: int) -> tuple[Floats, Floats]:
         """(batches, runs) arrays of the payoff, and of the time that passed."""
-        wanted = np.linspace(int(WARM_UP * self.steps), self.steps, BATCHES + 1)
-        ends = np.unique(np.searchsorted(self._marks, wanted)).tolist()
+        ends = self._batch_ends()
 
         def sums(name: Payoff) -> Floats:
             return np.diff([self._tallies[name].marked[end][policy] for end in ends], axis=0)
@@ -164,15 +193,39 @@ class Chains(Runs):
         # What has not been seen may move a batch as far as any two differ, or else one step.
         step = max(-tally.low.min(), tally.high.max()) / time
         scale = max(step, *(np.ptp(own) / len(own) for own in each))
-        return Sample(means.mean(axis=0), pair(bias), pair(reach / time), float(scale))
+        stretch = max(map(settling.stretch_for, each))
+        return Sample(means.mean(axis=0), pair(bias), pair(reach / time), float(scale), stretch)
 
     def _doubt(self, policy: int, payoff: Payoff) -> str | None:
         if self.steps < LEAST_STEPS:
             return f"its runs of {self.steps} steps are too short to show a long-run average"
-        means = self._means(payoff, policy)
-        if settling.is_slow(means) or np.isinf(settling.remaining_bias(means)).any():
-            return (
-                f"its average had not settled in runs of {self.steps:,} steps, so it is unstable "
-                "or needs longer runs"
-            )
+        length = f"had not settled in runs of {self.steps:,} steps"
+        if not settling.has_settled(self._means(payoff, policy)):
+            return f"its average {length}, so it is unstable or needs longer runs"
+        # Noise in the payoffs can hide a drift that the states show plainly.
+        for name, means in self._state_means(policy).items():
+            if settling.correlation(means) > settling.MOST_CORRELATION:
+                return f"{name} {length}, so the average may yet change with it"
         return None
+
+    def _state_means(self, policy: int) -> dict[str, Floats]:
+        """(batches, runs) arrays, for each part of the state that is not a clock."""
+        if (key := (policy, self.steps, self._runs)) in self._known_means:
+            return self._known_means[key]
+        first, *_ = ends = self._batch_ends()
+        rows = slice(policy * self._runs, (policy + 1) * self._runs)
+        visited = np.concatenate([states[rows] for states in self._visited[first + 1 :]])
+        clocks = [np.array(self._marks[first + 1 :])[:, None]]
+        if self._goal.duration is not None:
+            clocks.append(np.array(self._tallies[self._goal.duration].marked)[first + 1 :, policy])
+        means = self._known_means[key] = {}
+        for name, numbers in parts_of(self._stepper.form.labels(visited)):
+            series = numbers.reshape(-1, self._runs)
+            if not any(_keeps_time(series, clock) for clock in clocks):
+                sums = np.add.reduceat(series, np.subtract(ends[:-1], first))
+                means[name] = sums / np.diff(ends)[:, None]
+        return means
+
+
+def _keeps_time(series: Floats, clock: Floats) -> bool:
+    return bool(np.allclose(series - series[0], clock - clock[0], rtol=1e-6, atol=0))

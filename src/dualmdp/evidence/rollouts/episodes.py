@@ -156,9 +156,14 @@ class Episodes(Runs):
         faulty = {name for name, record in records if math.isnan(record.low)}
         return [name for name in dict(records) if name is not None and name not in faulty]
 
-    def resting(self, policy: int) -> int:
-        """The runs that never ended, and were taken to earn nothing more."""
-        return self._accounts[policy].resting
+    def remark(self, policy: int) -> str | None:
+        account = self._accounts[policy]
+        if not account.resting or self._doubt(policy, REWARD):
+            return None
+        return (
+            f"{account.resting:,} of {account.runs:,} runs did not end. They added nothing for at "
+            f"least {self._least_patience:,} steps, and are taken to rest for ever"
+        )
 
     def _run(self) -> None:
         while going := [i for i, account in enumerate(self._accounts) if not account.unfinished]:

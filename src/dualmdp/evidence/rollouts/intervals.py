@@ -21,9 +21,10 @@ LEAST_RUNS = 8
 ROUNDING = 1e-11
 """Totals that differ by less than this share of their size are taken to be equal."""
 
-_STRETCH = 1.5
-"""The extra run lies this many times as far from the mean as the furthest on its side. Tuned on
-lognormal, Pareto and mostly-zero totals, from 8 to 3,000 runs."""
+_STRETCH, _STRETCH_OF_FEW = 1.5, 16.0
+"""The extra run lies so many times as far from the mean as the furthest on its side: the first
+number, plus the second divided by the runs that differ from the usual one. Tuned on lognormal,
+Pareto and mostly-zero totals, from 8 to 300 runs."""
 
 
 class Interval(NamedTuple):
@@ -51,12 +52,15 @@ class Sample:
     scale : float
         How far an outcome is presumed to move a total while none has been seen to. It counts half
         as much for each run that differs from the usual one.
+    stretch : float or None
+        In place of `_STRETCH` and its kin, for totals that are known to be nearly normal.
     """
 
     totals: Floats
     bias: tuple[float, float] = (0.0, 0.0)
     unseen: tuple[float, float] = (0.0, 0.0)
     scale: float = 0.0
+    stretch: float | None = None
 
 
 def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
@@ -80,8 +84,11 @@ def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
     else:
         student = -float(special.stdtrit(count - 1, risk / 2)) * error
         presumed = max(sample.scale, float(np.abs(deviations).max())) * 0.5**differing
+        stretch = _STRETCH + _STRETCH_OF_FEW / max(differing, 1)
+        if sample.stretch and differing > count / 2:
+            stretch = sample.stretch
         margins = [
-            max(student, _gaffke(side, max(_STRETCH * side.max(), presumed) + unseen, risk / 2))
+            max(student, _gaffke(side, max(stretch * side.max(), presumed) + unseen, risk / 2))
             for side, unseen in zip((-deviations, deviations), sample.unseen, strict=True)
         ]
     below, above = (np.add(margins, sample.bias) + rounding).tolist()

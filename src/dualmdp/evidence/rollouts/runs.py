@@ -67,6 +67,10 @@ class Runs(ABC):
     @abstractmethod
     def _doubt(self, policy: int, payoff: Payoff) -> str | None: ...
 
+    @abstractmethod
+    def remark(self, policy: int) -> str | None:
+        """What else its interval rests on, as a clause."""
+
     @property
     def is_random(self) -> bool:
         mixed = any(getattr(rule, "randomised", False) for rule in self._rules)

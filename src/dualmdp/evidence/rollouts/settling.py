@@ -17,9 +17,11 @@ WARM_UP = 0.25
 BATCHES = 16
 LEAST_STEPS = 4 * BATCHES
 
-_MOST_CORRELATION = 0.5
-"""Between successive batch means. It is reached when a batch is about as long as the relaxation
-time, which the warm-up then is five times. Tuned on queues at loads of 0.9 to 1."""
+MOST_CORRELATION = 0.6
+"""Between successive batch means. It is reached when the warm-up is about four times the relaxation
+time. Tuned on queues at loads of 0.8 to 1."""
+_STRETCH, _STRETCH_BY_CORRELATION = 1.25, 2.0
+"""A run's average is nearly normal, but the more skewed the longer its memory. Tuned on the same."""
 _TREND_RISK = 1e-4
 """How often runs that have settled are taken to have a trend."""
 _TREND_FACTOR = 2.0
@@ -39,8 +41,13 @@ def correlation(means: Floats) -> float:
     return 1 - float(np.square(np.diff(means, axis=0)).sum()) / (2 * spread)
 
 
-def is_slow(means: Floats) -> bool:
-    return correlation(means) > _MOST_CORRELATION
+def stretch_for(means: Floats) -> float:
+    """That of a `Sample` of the runs' averages."""
+    return _STRETCH + _STRETCH_BY_CORRELATION * max(correlation(means), 0.0)
+
+
+def has_settled(means: Floats) -> bool:
+    return correlation(means) <= MOST_CORRELATION and bool(np.isfinite(remaining_bias(means)).all())
 
 
 def settle_apart(means: Floats) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -39,9 +38,9 @@ class ListedStepper(SourceStepper):
         super().__init__(rules, goal, noise, numeric)
         source = make_source(GivenTickets(**vars(noise)))
         space = self._space = source.space
+        self.actions, self.listed = space.actions, space.states
         self._use(source)
         counts = np.diff(space.first_pair)
-        self.actions, self.listed = space.actions, space.states
         self.per_state = bool(((counts > 0) & (counts < len(space.actions))).any())
         goal.final_values(space)  # It refuses a state that is not listed.
         worths = goal.terminal_values(space)
@@ -59,24 +58,24 @@ class ListedStepper(SourceStepper):
         return self._space.action_index[action]
 
     def actions_of(self, state: Hashable) -> Sequence[Hashable]:
-        space = self._space
-        return [space.action_of(pair) for pair in space.pairs_of(self._number_of(state))]
+        try:
+            return self._space.actions_of(state)
+        except KeyError:
+            raise self._not_listed(state) from None
+
+    def _not_listed(self, state: Hashable) -> InputError:
+        return InputError(f"{show(state)} is not one of the states{near(state, self.listed)}")
 
     def ends(self, states: States) -> tuple[Bools, Floats]:
         numbers = self._numbers(states)
         return self._is_end[numbers], self._worth[numbers]
 
-    @cached_property
-    def _number_of(self) -> Callable[[Hashable], int]:
-        return self._space.state_index.__getitem__
-
     def _numbers(self, states: States) -> Ints:
+        number_of = self._space.state_index.__getitem__
         try:
-            return np.fromiter(map(self._number_of, self.form.labels(states)), np.int64)
+            return np.fromiter(map(number_of, self.form.labels(states)), np.int64)
         except KeyError as error:
-            state = error.args[0]
-            hint = near(state, self._space.states)
-            raise InputError(f"{show(state)} is not one of the states{hint}") from None
+            raise self._not_listed(error.args[0]) from None
 
     def _requests(self, states: States, actions: Ints, tickets: Ints) -> Requests:
         numbers = self._numbers(states)

@@ -1,0 +1,188 @@
+"""Compares policies: exactly on a model, and on a simulator by runs on the same luck."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from dualmdp.approximation.policy import for_problem
+from dualmdp.core.comparison_data import ComparisonData, Ends, Score
+from dualmdp.core.errors import DualMDPError, InputError, UnsoundError, show
+from dualmdp.core.labels import is_function
+from dualmdp.core.objective import Objective
+from dualmdp.core.policies import naming_policy
+from dualmdp.core.result_data import ResultData
+from dualmdp.core.solution import Status
+from dualmdp.core.stepping import OutOfTime
+from dualmdp.core.units import Units
+from dualmdp.driver.exact import Exact, ModelStatement
+from dualmdp.driver.interrupts import Interrupts
+from dualmdp.driver.options import DECLARED, DEFAULT_CAP, Kind, Options, Statement, options_for
+from dualmdp.driver.status import status_of
+from dualmdp.driver.stepping import Steppable, stepping
+from dualmdp.evidence.rollouts import least_calls, roll_out
+from dualmdp.evidence.rollouts.intervals import Interval
+from dualmdp.evidence.rollouts.rules import as_rule
+from dualmdp.evidence.rollouts.runs import REWARD, Runs
+from dualmdp.report.progress import progress_bar
+
+DEFAULT_CALLS = 250_000
+"""For each policy: a few seconds with a quick step."""
+
+Found = TypeVar("Found", bound=ComparisonData)
+
+
+class Compared(Statement, Steppable, Protocol):
+    def notes_for(self, objective: Objective) -> tuple[str, ...]: ...
+
+
+def on_model(
+    kind: type[Found],
+    policies: Mapping[Hashable, Any],
+    model: ModelStatement,
+    arguments: Mapping[str, Any],
+) -> Found:
+    space, start = model.known.space, arguments["start"]
+    if is_function(start) and start not in space.state_index:
+        raise InputError(
+            "start is a function, and a model needs the probability of each start; give a state or "
+            "a mapping from states to probabilities, or compare on model.simulator()"
+        )
+    exact, results = Exact.of(model, arguments), {}
+    for name, policy in policies.items():
+        with naming_policy(name):
+            results[name] = ResultData.of(exact.evaluate(for_problem(policy, space.actions_of)))
+    first, *_ = results.values()
+    scores = {name: _exact_score(result, first) for name, result in results.items()}
+    whose = defaultdict(list)
+    for name, result in results.items():
+        for note in result.notes:
+            whose[note].append(name)
+    notes = tuple(
+        note if len(names) == len(results) else f"For {show(names)[1:-1]}: {note}"
+        for note, names in whose.items()
+    )
+    status = status_of(Kind.MODEL, all(x.status == Status.SOLVED for x in results.values()))
+    return kind(scores, status, first.units, first.minimize, notes)
+
+
+def _exact_score(result: ResultData, first: ResultData) -> Score:
+    assert result.certificate and first.certificate
+    value, (low, high) = result.start_value, result.certificate.value_interval
+    least, most = first.certificate.value_interval
+    gain = Interval(value - first.start_value, low - most, high - least, 0.0)
+    if result is first:
+        gain = _NO_GAIN
+    elif math.isnan(gain.mean):  # Both lose without end.
+        gain = gain._replace(low=-math.inf, high=math.inf)
+    exactly = {name: (use, use) for name, use in result.side_costs.items()}
+    return Score(value, (low, high), *_signed(gain, result.minimize), result.side_costs, exactly)
+
+
+_NO_GAIN = Interval(0.0, 0.0, 0.0, 0.0)
+
+
+def _signed(found: Interval, negated: bool = False) -> tuple[float, Ends]:
+    if negated:
+        return 0.0 - found.mean, (0.0 - found.high, 0.0 - found.low)
+    return found.mean, (found.low, found.high)
+
+
+def on_simulator(
+    kind: type[Found],
+    policies: Mapping[Hashable, Any],
+    simulator: Compared,
+    arguments: Mapping[str, Any],
+) -> Found:
+    """If an error stops the runs, its ``result`` is the comparison so far."""
+    options = _options(simulator, arguments)
+    goal, count = options.goal, len(policies)
+    budget = options.budget or count * max(DEFAULT_CALLS, 2 * least_calls(goal))
+    if options.time_limit and not options.budget:
+        budget = max(budget, DEFAULT_CAP[1])
+    with (
+        Interrupts() as interrupts,
+        progress_bar(options.progress) as update,
+        stepping(simulator, options, budget, stratified=False, waiting=interrupts.allowed) as steps,
+    ):
+        steps.on_calls = lambda calls: update(calls, budget, None)
+        rules = [as_rule(policy, steps, name) for name, policy in policies.items()]
+        runs = roll_out(steps, rules, budget, np.random.default_rng(options.seed))
+        runs.ranges.update(simulator.side_cost_ranges.items())
+        stop = runs.stopped
+        if isinstance(stop, UnsoundError) or not (runs.count or isinstance(stop, OutOfTime)):
+            raise stop or InputError(
+                f"budget is {budget:,}, which is too few calls for a run of each policy; give at "
+                f"least {count * least_calls(goal):,}"
+            )
+        scores = _scores(policies, runs, options)
+        bounded = all(np.isfinite(score.value_interval).all() for score in scores.values())
+        interrupted = stop is not None and not isinstance(stop, OutOfTime)
+        found = kind(
+            scores,
+            status_of(Kind.SIMULATOR, None, interrupted=interrupted, all_tried=bounded),
+            Units.of(goal),
+            goal.minimize,
+            (*simulator.notes_for(goal.objective), *steps.notes, *_notes(list(policies), runs)),
+            options.confidence,
+            steps.calls,
+            runs.count,
+            options.seed,
+        )
+    if isinstance(stop, DualMDPError):
+        stop.result = found
+        raise stop
+    return found
+
+
+def _options(simulator: Compared, arguments: Mapping[str, Any]) -> Options:
+    """In other verbs `confidence` is a certificate's, and needs a range of rewards."""
+    others = {name: value for name, value in arguments.items() if name != "confidence"}
+    check: Callable[[str, Any], float] = DECLARED["confidence"].metadata["check"]
+    confidence = check("confidence", arguments["confidence"])
+    return replace(options_for(Kind.SIMULATOR, simulator, others), confidence=confidence)
+
+
+def _scores(
+    policies: Mapping[Hashable, Any], runs: Runs, options: Options
+) -> dict[Hashable, Score]:
+    """The values and the gains share one risk, and the side costs another (Bonferroni)."""
+    count, names, first = len(policies), runs.side_names, next(iter(policies.values()))
+    risk = (1 - options.confidence) / (2 * count - 1)
+    side_risk = (1 - options.confidence) / (count * max(len(names), 1))
+    scores = {}
+    for number, (name, policy) in enumerate(policies.items()):
+        gain = runs.gain(number, 0, risk)
+        is_copy = policy is first or (type(policy) is type(first) is dict and policy == first)
+        if not number or (is_copy and not gain.error):
+            gain = _NO_GAIN
+        side = {each: runs.side_cost(number, each, side_risk) for each in names}
+        scores[name] = Score(
+            *_signed(runs.value(number, risk), options.goal.minimize),
+            *_signed(gain),
+            {each: found.mean for each, found in side.items()},
+            {each: (found.low, found.high) for each, found in side.items()},
+        )
+    return scores
+
+
+def _notes(names: list[Hashable], runs: Runs) -> Iterator[str]:
+    whose = defaultdict(list)
+    for number, name in enumerate(names):
+        doubt = runs.doubt(number, REWARD)
+        whose[doubt].append(name)
+        for side in () if doubt else runs.side_names:
+            if reason := runs.doubt(number, side):
+                yield f"The interval of {show(side)} under {show(name)} is open: {reason}."
+    for doubt, each in whose.items():
+        if doubt:
+            yield (
+                f"The interval of {show(each)[1:-1]} is open, and the figure beside it is only what "
+                f"the runs showed: {doubt}. More calls may close it."
+            )
+    for number, name in enumerate(names):
+        if remark := runs.remark(number):
+            yield f"Under {show(name)}, {remark}."
