@@ -1,6 +1,6 @@
 """How often the intervals of `compare` miss, and how much shared luck narrows a gain's.
 
-``python -m benchmarks.compare [--problem NAME ...] [--seeds 200] [--slow]``. The truth is exact, from
+``python -m benchmarks.compare [--problem NAME ...] [--seeds 200] [--slow]``. The truth is from
 a model or a closed form. No range of rewards is declared unless a problem's name says so. A
 comparison counts as wrong if any of its intervals of a value or a gain misses, which 95% confidence
 allows in 10 of 200. ``--slow`` adds the problems that take seconds for each seed.
@@ -89,7 +89,7 @@ def gamble(budget, rests=False, **criterion):
         if action == 2:
             yield 1.0, held, 0.0
             return
-        up, fee = (0.5, 0.0) if action == 0 else (0.55, -0.01)
+        up, fee = (0.5, -0.001 * rests) if action == 0 else (0.55, -0.01)
         yield from ((up, held + 1, fee), (1 - up, held - 1, fee))
 
     model = dm.Model.from_outcomes(outcomes, states=9, actions=3, start=3, terminal={0: 0, 8: 1})
@@ -234,7 +234,7 @@ def measure(case, seeds):
         if math.isfinite(width := np.ptp(found[second].gain_interval)):
             closed.append((found[first].value, found[second].value, found[second].gain, width))
     figures = ["", ""]
-    if len(closed) >= 10:
+    if len(closed) >= 10 and np.ptp(closed, axis=0)[2] > 1e-9:
         deviations = np.std(closed, axis=0, ddof=1)
         figures = [
             f"{np.median(closed, axis=0)[3] / (2 * 1.96 * deviations[2]):.1f}",

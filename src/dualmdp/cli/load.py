@@ -69,7 +69,7 @@ def named_object(spec: str) -> Any:
 
 
 def named_specs(texts: Sequence[str]) -> dict[str, str]:
-    """What each ``--policy`` gives, under its name. ``rules.py:today`` and ``today.csv`` need none."""
+    """Each ``--policy`` by name. ``rules.py:today`` and ``today.csv`` are both called today."""
     named = {}
     for text in texts:
         name, equals, spec = text.partition("=")

@@ -24,7 +24,7 @@ from dualmdp.driver.options import DECLARED, DEFAULT_CAP, Kind, Options, Stateme
 from dualmdp.driver.status import status_of
 from dualmdp.driver.stepping import Steppable, stepping
 from dualmdp.evidence.rollouts import least_calls, roll_out
-from dualmdp.evidence.rollouts.intervals import Interval
+from dualmdp.evidence.rollouts.intervals import ROUNDING, Interval
 from dualmdp.evidence.rollouts.rules import as_rule
 from dualmdp.evidence.rollouts.runs import REWARD, Runs
 from dualmdp.report.progress import progress_bar
@@ -110,7 +110,9 @@ def on_simulator(
     ):
         steps.on_calls = lambda calls: update(calls, budget, None)
         rules = [as_rule(policy, steps, name) for name, policy in policies.items()]
-        runs = roll_out(steps, rules, budget, np.random.default_rng(options.seed))
+        runs = roll_out(
+            steps, rules, budget - steps.plan_audit(), np.random.default_rng(options.seed)
+        )
         runs.ranges.update(simulator.side_cost_ranges.items())
         stop = runs.stopped
         if isinstance(stop, UnsoundError) or not (runs.count or isinstance(stop, OutOfTime)):
@@ -180,9 +182,19 @@ def _notes(names: list[Hashable], runs: Runs) -> Iterator[str]:
     for doubt, each in whose.items():
         if doubt:
             yield (
-                f"The interval of {show(each)[1:-1]} is open, and the figure beside it is only what "
-                f"the runs showed: {doubt}. More calls may close it."
+                f"The interval of {show(each)[1:-1]} is open, and the figure beside it is only "
+                f"what the runs showed: {doubt}. More calls may close it."
             )
     for number, name in enumerate(names):
         if remark := runs.remark(number):
             yield f"Under {show(name)}, {remark}."
+    values = (runs.value(number, 0.5) for number in range(len(names)))
+    if len(names) > 1 and not runs.is_random and any(_varies(value) for value in values):
+        yield (
+            "Runs differed although the step never drew from rng, so the policies did not share "
+            "their luck. Draws from rng would narrow the gains."
+        )
+
+
+def _varies(value: Interval) -> bool:
+    return ROUNDING * abs(value.mean) < value.error < math.inf

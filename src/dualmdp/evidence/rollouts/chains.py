@@ -199,6 +199,8 @@ class Chains(Runs):
     def _doubt(self, policy: int, payoff: Payoff) -> str | None:
         if self.steps < LEAST_STEPS:
             return f"its runs of {self.steps} steps are too short to show a long-run average"
+        if np.isnan(self._means(REWARD, policy)).any():
+            return "no time passed in some of its runs"
         length = f"had not settled in runs of {self.steps:,} steps"
         if not settling.has_settled(self._means(payoff, policy)):
             return f"its average {length}, so it is unstable or needs longer runs"

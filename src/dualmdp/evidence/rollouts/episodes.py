@@ -45,7 +45,7 @@ def planned_length(goal: Goal, calls: int) -> int | None:
     """The most steps of a run if a policy has these `calls`, where the criterion decides that."""
     objective = goal.objective
     if objective.horizon or goal.duration is not None or objective.discount == 1:
-        return objective.horizon or (goal.longest_run if objective.total else None)
+        return objective.horizon
     steps = max(_steps_to(_SHORTEST_TAIL, objective.discount), int(calls * _SHARE_OF_A_RUN))
     return min(steps, _steps_to(_LAST_WEIGHT, objective.discount))
 
@@ -181,15 +181,15 @@ class Episodes(Runs):
                 raise
             self._keep(wave, going)
 
-    def _most_steps(self) -> int:
+    def _most_steps(self, calls: int) -> int:
         share = _SHARE_OF_A_RUN / len(self._rules)
-        return self._planned or max(int(self._expected_calls() * share), self._longest, 1)
+        return self._planned or max(int(calls * share), self._longest, 1)
 
     def _wave_size(self, policies: int) -> int:
         """As many runs as are sure to fit in the budget or, by those so far, all but sure."""
         done, left = self.count, self._budget - self._spent
         runs = np.arange(done, min(done + _LARGEST_WAVE // policies + 1, MOST_RUNS))
-        steps = head = self._planned or int(self._budget * _SHARE_OF_A_RUN / len(self._rules)) + 1
+        steps = head = self._most_steps(self._budget)
         if self._objective.discounted and self._planned:
             head = _steps_to(_HEAD_WEIGHT, self._objective.discount)
         worst = policies * np.where(_has_tail(runs), steps, head).cumsum()
@@ -200,7 +200,7 @@ class Episodes(Runs):
             size = max(size, min(int((left - 4 * costs.max()) / likely), len(runs)))
         elif self._goal.can_end and left > 4 * costs.max(initial=0):
             size = max(size, 1)  # Runs may end long before the horizon.
-        if size < done / 50:
+        if size < min(done / 50, len(runs)):
             return 0  # They would narrow no interval by as much as 1%.
         if not done:
             first = max(int(worst.searchsorted(left // 32)), LEAST_RUNS)
@@ -217,12 +217,12 @@ class Episodes(Runs):
         wave.live = wave.live[~terminal[wave.live % size]]
         states = starts[wave.live % size]
         firsts = np.arange(len(self._rules) + 1) * size
-        most = self._planned or int(self._budget * _SHARE_OF_A_RUN / len(self._rules)) + 1
+        most = self._most_steps(self._budget)
         while len(rows := wave.live):
             steps = self._step(wave.stage, states, rows % size, rows.searchsorted(firsts).tolist())
             wave.stage += 1
             if not wave.stage % 256:
-                most = self._most_steps()
+                most = self._most_steps(self._expected_calls())
             over = self._add(wave, steps, wave.stage >= most)
             if self._objective.total:
                 over = over | self._rests(wave, steps, most)
@@ -287,7 +287,7 @@ class Episodes(Runs):
         self._longest_wait = max(self._longest_wait, int(wait.max(where=paid, initial=0)))
         patience = max(_LEAST_REST, _REST_FACTOR * self._longest_wait) if self.count else most
         patience = max(min(patience, most // 2), _LEAST_REST // 10)
-        resting = ~paid & (wait >= patience) & (self._planned is None)
+        resting = ~paid & (wait >= patience)
         if resting.any():
             wave.resting[rows[resting]] = True
             self._least_patience = min(self._least_patience, patience)

@@ -21,10 +21,10 @@ LEAST_RUNS = 8
 ROUNDING = 1e-11
 """Totals that differ by less than this share of their size are taken to be equal."""
 
-_STRETCH, _STRETCH_OF_FEW = 1.5, 16.0
-"""The extra run lies so many times as far from the mean as the furthest on its side: the first
-number, plus the second divided by the runs that differ from the usual one. Tuned on lognormal,
-Pareto and mostly-zero totals, from 8 to 300 runs."""
+_STRETCH, _STRETCH_OF_FEW = 1.5, 20.0
+"""The extra run lies 1.5 times as far from the mean as the furthest run on its side, plus
+20 / (k + 3) times the furthest on either side, where k runs differ from the usual one. Tuned on
+lognormal, Pareto and mostly-zero totals, from 8 to 500 runs."""
 
 
 class Interval(NamedTuple):
@@ -83,12 +83,12 @@ def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
         margins = [math.inf, math.inf]
     else:
         student = -float(special.stdtrit(count - 1, risk / 2)) * error
-        presumed = max(sample.scale, float(np.abs(deviations).max())) * 0.5**differing
-        stretch = _STRETCH + _STRETCH_OF_FEW / max(differing, 1)
+        stretch, either = _STRETCH, _STRETCH_OF_FEW / (differing + 3)
         if sample.stretch and differing > count / 2:
-            stretch = sample.stretch
+            stretch, either = sample.stretch, 0.0
+        presumed = sample.scale * 0.5**differing + either * float(np.abs(deviations).max())
         margins = [
-            max(student, _gaffke(side, max(stretch * side.max(), presumed) + unseen, risk / 2))
+            max(student, _gaffke(side, stretch * side.max() + presumed + unseen, risk / 2))
             for side, unseen in zip((-deviations, deviations), sample.unseen, strict=True)
         ]
     below, above = (np.add(margins, sample.bias) + rounding).tolist()

@@ -39,7 +39,7 @@ class Runs(ABC):
     ) -> None:
         self._stepper, self._rules, self._rng = stepper, rules, rng
         self._goal = stepper.goal
-        self._first_call = stepper.calls
+        self._spent = 0
         self._budget = min(budget, stepper.budget - stepper.calls)
         self.stopped: BaseException | None = None
         self.ranges: dict[Payoff, tuple[float, float]] = {}
@@ -100,15 +100,11 @@ class Runs(ABC):
         found = interval_of(sample, 0.5, self.is_random)
         if np.isfinite([found.low, found.high]).all():
             return None
-        if len(sample.totals) and (doubt := self._doubt(policy, payoff)):
+        if self.count and (doubt := self._doubt(policy, payoff)):
             return doubt
         if len(sample.totals) < LEAST_RUNS:
             return f"an interval needs {LEAST_RUNS} runs, and there were only {len(sample.totals)}"
         return "no run met anything but 0, so nothing shows how large a rare amount would be"
-
-    @property
-    def _spent(self) -> int:
-        return self._stepper.calls - self._first_call
 
     def _expected_calls(self) -> int:
         """All that these runs will have had, by the budget or the time limit."""
@@ -131,11 +127,14 @@ class Runs(ABC):
         for rule, begin, end in zip(self._rules, edges, edges[1:], strict=False):
             if begin < end:
                 actions[begin:end] = rule(stage, states[begin:end], luck[begin:end])
+        self._spent += len(run)
         return self._stepper.step(states, actions, numbers[run]).whole()
 
     def _unseen(self, payoff: Payoff, low: float, high: float) -> Floats:
         """How far a declared range reaches below and above what one policy's steps have paid."""
-        least, most = self.ranges.get(payoff, (low, high))
+        if payoff not in self.ranges or low > high:
+            return np.zeros(2)
+        least, most = self.ranges[payoff]
         return np.maximum([low - least, most - high], 0.0)
 
 

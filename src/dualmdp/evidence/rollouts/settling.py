@@ -18,10 +18,10 @@ BATCHES = 16
 LEAST_STEPS = 4 * BATCHES
 
 MOST_CORRELATION = 0.6
-"""Between successive batch means. It is reached when the warm-up is about four times the relaxation
-time. Tuned on queues at loads of 0.8 to 1."""
+"""Between successive batch means. It is reached when the warm-up is about four relaxation times.
+Tuned on queues at loads of 0.8 to 1."""
 _STRETCH, _STRETCH_BY_CORRELATION = 1.25, 2.0
-"""A run's average is nearly normal, but the more skewed the longer its memory. Tuned on the same."""
+"""A run's average is nearly normal, but more skewed if its memory is long. Tuned on the same."""
 _TREND_RISK = 1e-4
 """How often runs that have settled are taken to have a trend."""
 _TREND_FACTOR = 2.0

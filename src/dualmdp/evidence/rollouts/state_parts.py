@@ -14,8 +14,8 @@ from dualmdp.core.checks import LARGEST_REWARD
 def parts_of(labels: Sequence[Any], name: str = "state") -> Iterator[tuple[str, Floats]]:
     """The name of each part, and its number in each label.
 
-    A collection whose size varies gives that size. Any other label gives a number that is arbitrary,
-    but always the same.
+    A collection whose size varies gives that size. Any other label gives an arbitrary number,
+    which is always the same.
     """
     kinds, first = set(map(type, labels)), labels[0]
     if all(issubclass(kind, Real) for kind in kinds):

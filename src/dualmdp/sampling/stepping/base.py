@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from dualmdp.core.arrays import Bools, Floats, Ints
-from dualmdp.core.errors import DualMDPError
+from dualmdp.core.errors import DualMDPError, UnsoundError, show
 from dualmdp.core.goal import Goal
+from dualmdp.core.objective import ending_run
 from dualmdp.core.state_form import StateForm
 from dualmdp.core.stepping import Form, OutOfCalls, OutOfTime, States, Steps
 from dualmdp.core.transitions import Requests, Transitions
@@ -22,9 +23,15 @@ from dualmdp.sampling.bits import Noise, leading_uniforms
 from dualmdp.sampling.dispatch import Dispatcher, Waiting
 from dualmdp.sampling.laws import Generators
 from dualmdp.sampling.plain import PlainSource
+from dualmdp.sampling.rules.audit import Audit
 from dualmdp.sampling.source import Answers, Source
 from dualmdp.sampling.state_rules import StateRules
 from dualmdp.sampling.stepping.starts import Starts
+
+_AUDIT_SHARE, _LEAST_AUDIT_CALLS, _MOST_AUDIT_CALLS = 0.02, 32, 400
+"""Of the budget. It takes 32 calls to confirm hidden state, or 8 times that for a batched step."""
+_AUDITED_AFTER = 4
+"""The audit comes after this many times its own calls, which it then chooses from."""
 
 
 class AnyLabels:
@@ -62,7 +69,7 @@ class SourceStepper(ABC):
         self.form: Form = StateForm.of(self.starts.examples) if numeric else AnyLabels()
         self.per_state = rules.per_state
         self.actions: Sequence[Hashable] = [] if rules.per_state else rules.common_actions
-        self.calls = self.budget = 0
+        self.calls = self.budget = self._audit_calls = 0
         self.has_drawn = False
         self.listed: Sequence[Hashable] = ()
         self._first_block: tuple[float, int] | None = None
@@ -104,12 +111,16 @@ class SourceStepper(ABC):
                 self._first_block = self._first_block or (time.monotonic(), self.calls)
                 self.has_drawn |= answers.drew
                 if count := len(reading.transitions):
+                    if self._audit_calls:
+                        self._keep_for_audit(requests, reading.transitions)
                     blocks.append(self._steps(reading.transitions, states[begin : begin + count]))
                 begin += count
                 if self.on_calls:
                     self.on_calls(self.calls)
                 if reading.failure is not None:
                     raise reading.failure
+            if self._audit_calls and self.calls >= _AUDITED_AFTER * self._audit_calls:
+                self._make_audit()
         except (DualMDPError, KeyboardInterrupt) as failure:
             stopped = failure
         if stopped is None and begin < len(tickets):
@@ -169,6 +180,25 @@ class SourceStepper(ABC):
     def uniforms(self, tickets: Ints, count: int) -> Floats:
         return leading_uniforms(self._registers, tickets, count)
 
+    def plan_audit(self) -> int:
+        """Before the first call, arrange a search for hidden state. Gives its most calls."""
+        self._audit = Audit(self.source, self.dispatcher.seconds_left())
+        calls = min(int(_AUDIT_SHARE * self.budget), _MOST_AUDIT_CALLS)
+        self._audit_calls = calls if self.source.observer and calls >= _LEAST_AUDIT_CALLS else 0
+        return self._audit_calls
+
+    def _keep_for_audit(self, requests: Requests, block: Transitions) -> None:
+        self._audit.keep(requests, block)
+
+    def _make_audit(self) -> None:
+        allowance, self._audit_calls = min(self._audit_calls, self.budget - self.calls), 0
+        try:
+            with self.waiting():
+                self._audit.catch_up(allowance**2, allowance)
+        finally:
+            self.calls += self._audit.calls
+            self._audit.close()
+
     def _points(self, labels: Sequence[Any]) -> States:
         return self.form.points(labels)
 
@@ -193,6 +223,11 @@ class SourceStepper(ABC):
 
     def _steps(self, block: Transitions, states: States) -> Steps:
         next_states, done, worth = self._arrivals(block, states)
+        if self.goal.objective.average and done.any():
+            (state,) = self.form.labels(states[done][:1])
+            raise UnsoundError(
+                str(ending_run(f"a step from {show(state)} reached a terminal state"))
+            )
         side = {name: block.side_cost(name) for name in block.side_names}
         duration = None if self.goal.duration is None else side[self.goal.duration]
         return Steps(next_states, done, block.reward, worth, side, duration)

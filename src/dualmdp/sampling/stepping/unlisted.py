@@ -5,6 +5,7 @@ checks on a step, and their messages, are those of any other run.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from itertools import chain
 from numbers import Real
 from typing import Any
@@ -18,7 +19,6 @@ from dualmdp.core.errors import InputError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.labels import LABEL, describe_pair, is_label, plain
 from dualmdp.core.mdp import END
-from dualmdp.core.objective import ending_run
 from dualmdp.core.space import Space
 from dualmdp.core.state_form import StateForm
 from dualmdp.core.stepping import States
@@ -35,6 +35,7 @@ from dualmdp.sampling.stepping.rows import RowSource
 
 _PLAIN = frozenset({int, float, str, bool})
 _MOST_EXAMPLES = 64
+_OBSERVED_CALLS = 256
 
 
 class Batch(Space):
@@ -68,6 +69,7 @@ class UnlistedStepper(SourceStepper):
     ) -> None:
         super().__init__(rules, goal, noise, numeric)
         self._batch = Batch(self)
+        self._kept: list[tuple[States, Ints]] = []
         self._use(make_source(self._batch, GivenTickets(**vars(noise))))
         self.source.watch(counted_costs(goal), goal.duration)
         self.source.averaged = goal.objective.average
@@ -75,6 +77,18 @@ class UnlistedStepper(SourceStepper):
     def _requests(self, states: States, actions: Ints, tickets: Ints) -> Requests:
         self._batch.points, self._batch.chosen = states, actions
         return Requests(np.arange(len(tickets)), tickets)
+
+    def _keep_for_audit(self, requests: Requests, block: Transitions) -> None:
+        """The calls that are kept become one batch. Only their rewards and ends are compared."""
+        batch, first = self._batch, sum(len(chosen) for _, chosen in self._kept)
+        self._kept.append((batch.points[block.pair], batch.chosen[block.pair]))
+        super()._keep_for_audit(requests, replace(block, pair=first + np.arange(len(block))))
+
+    def _make_audit(self) -> None:
+        self._batch.points, self._batch.chosen = map(np.concatenate, zip(*self._kept, strict=True))
+        self._kept.clear()
+        self.source.judge.stopped_drawing = None  # That is a position in some other batch.
+        super()._make_audit()
 
     def _arrivals(self, block: Transitions, states: States) -> tuple[States, Bools, Floats]:
         arrived, done = self._batch.arrived, block.next_state == END
@@ -87,9 +101,6 @@ class UnlistedStepper(SourceStepper):
             worth = self._worths(labels)
             done[going] = self._rules.are_terminal([labels[i] for i in going.tolist()])
             going = np.flatnonzero(~done)
-            if self.goal.objective.average and done.any():
-                state = show(labels[done.argmax()])
-                raise ending_run(f"a step reached the terminal state {state}")
         next_states = states.copy()
         if len(going):
             is_list = isinstance(arrived, list)
@@ -139,12 +150,11 @@ class PlainOnLabels(PlainSource):
         return super(PlainSource, self).notes
 
     def prepare(self, requests: Requests) -> tuple[Any, ...]:
-        batch, calls = self.space, _span(requests)
+        batch, calls = self.space, requests.pair
         stepper, watched = batch.stepper, self._watched(requests)
         actions = list(map(stepper.actions.__getitem__, batch.chosen[calls].tolist()))
-        assert self.observer
         # To observe a block takes as long as dozens of calls, and batches may be small.
-        if not (watched or self._mutable or not stepper.calls):
+        if not (watched or self._mutable) and stepper.calls > _OBSERVED_CALLS:
             watched = None
         states = stepper.form.labels(batch.points[calls])
         return requests.draw.tolist(), states, actions, watched, self._mutable
@@ -172,7 +182,7 @@ class _OnNumbers(Source):
 
     def _arguments(self, requests: Requests) -> tuple[States, Any]:
         """The states as floats, and the actions as the step takes them."""
-        batch, calls = self.space, _span(requests)
+        batch, calls = self.space, requests.pair
         stepper = batch.stepper
         if len(self._given) < len(stepper.actions):
             self._given = actions_as_given(stepper.actions, stepper.per_state)
@@ -251,7 +261,3 @@ def actions_as_given(actions: Sequence[Hashable], per_state: bool) -> Any:
     if others:
         return np.arange(len(actions))
     return np.array(actions, np.int64 if all(isinstance(x, int) for x in actions) else float)
-
-
-def _span(requests: Requests) -> slice:
-    return slice(requests.pair[0], requests.pair[-1] + 1)
