@@ -99,9 +99,14 @@ class InvertingGenerator(CallGenerator):
 
     def __init__(self, bit_generator: TicketBits, caller: FrameType | None = None) -> None:
         super().__init__(bit_generator)
-        self._streams = Streams(bit_generator.registers, caller)
-        self._quick = bits.has_streams(bit_generator.registers)
-        self.most_inverted: float = bits.stratified_words(bit_generator.registers)
+        registers = bit_generator.registers
+        streams = Streams(registers, caller)
+        self._set_up(streams, bits.has_streams(registers), bits.stratified_words(registers))
+
+    def _set_up(self, streams: Streams, quick: bool, most_inverted: float) -> None:
+        """Unless `quick`, quantiles are SciPy's to the last digit. NumPy makes any larger draw."""
+        self._streams, self._quick, self.most_inverted = streams, quick, most_inverted
+        self._log1p: Any = math.log1p if quick else scalar.log1p
 
     def select(self, size: Any = None) -> None:
         """Choose the caller's stream for a draw that reads the bit generator itself."""
@@ -124,6 +129,44 @@ class InvertingGenerator(CallGenerator):
         self._streams.select(size)
         return super().uniform(low, high, size)
 
+    def integers(
+        self,
+        low: Any,
+        high: Any = None,
+        size: Any = None,
+        dtype: Any = np.int64,
+        endpoint: bool = False,
+    ) -> Any:
+        least, end = (0, low) if high is None else (low, high)
+        is_usual = size is None and dtype is np.int64 and endpoint is False
+        if not (is_usual and type(least) is type(end) is int and -(2**30) < least < end < 2**30):
+            self._streams.select(size)
+            return super().integers(low, high, size, dtype, endpoint)
+        # Lemire's method on a word's high half, as in NumPy, which draws nothing for one value.
+        width, scaled = end - least, 0
+        while width > 1:
+            scaled = int(self._streams.uniform() * 2**32) * width
+            if scaled & 0xFFFFFFFF >= 2**32 % width:
+                break
+        return np.int64(least + (scaled >> 32))
+
+    def choice(
+        self, a: Any, size: Any = None, replace: bool = True, *more: Any, **options: Any
+    ) -> Any:
+        if not replace:  # Otherwise NumPy calls `random` or `integers`.
+            self._streams.select(size)
+        return super().choice(a, size, replace, *more, **options)
+
+    def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
+        numbers = type(left) in _NUMBERS and type(mode) in _NUMBERS and type(right) in _NUMBERS
+        if not (size is None and numbers and -1e15 < left <= mode <= right < 1e15 and left < right):
+            self._streams.select(size)
+            return super().triangular(left, mode, right, size)
+        u, base = self._streams.uniform(mode), float(right - left)
+        if u <= (mode - left) / base:
+            return float(left) + math.sqrt(u * ((mode - left) * base))
+        return float(right) - math.sqrt((1 - u) * ((right - mode) * base))
+
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(lam) in _NUMBERS:
             table = _POISSON.tables.get((lam, 0))
@@ -138,7 +181,7 @@ class InvertingGenerator(CallGenerator):
 
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(scale) in _NUMBERS and scale > 0:
-            return float(scale * -scalar.log1p(-self._streams.uniform(scale)))
+            return float(scale * -self._log1p(-self._streams.uniform(scale)))
         return self._draw(_EXPONENTIAL, size, scale)
 
     def standard_normal(self, size: Any = None, *more: Any, **options: Any) -> Any:
@@ -215,13 +258,14 @@ class InvertingGenerator(CallGenerator):
             if table:
                 return bisect_right(table, u)
             return law.kind(_invert()(law.number, u, first, second, self._quick))
-        shape = (size,) if type(size) is int and size >= 0 else _shape(size)
-        if shape is None or math.prod(shape) > self.most_inverted:
+        is_flat = type(size) is int and 0 <= size <= self.most_inverted
+        shape = size if is_flat else _shape(size)
+        if not is_flat and (shape is None or math.prod(shape) > self.most_inverted):
             return self._draw_in_numpy(law, size, first, second)
-        drawn = self._to_invert(shape, size, parameter)
+        drawn = self._streams.uniforms(shape, size, parameter, 3)
         if table:
             return np.asarray(law.arrays[first, second].searchsorted(drawn, "right"))
-        _invert_all()(law.number, drawn.ravel(), first, second, self._quick)
+        _invert_all()(law.number, drawn if is_flat else drawn.ravel(), first, second, self._quick)
         return drawn if law.kind is float else drawn.astype(int)
 
     def _draw_each(self, law: Law, size: Any, first: Any, second: Any) -> Any:
@@ -231,13 +275,9 @@ class InvertingGenerator(CallGenerator):
         if parameters is None or not quantiles.all_within(law.number, parameters.reshape(2, -1)):
             return self._draw_in_numpy(law, size, first, second)
         shape, is_long = parameters.shape[1:], parameters.size > 2 * FEW_NUMBERS
-        drawn = self._to_invert(shape, shape if size is None and is_long else size, None)
+        drawn = self._streams.uniforms(shape, shape if size is None and is_long else size, None, 4)
         quantiles.invert_each(law.number, drawn.ravel(), parameters.reshape(2, -1), self._quick)
         return law.kind(drawn) if size is None and not shape else np.asarray(drawn, law.kind)
-
-    def _to_invert(self, shape: tuple[int, ...], size: Any, parameter: Any) -> Floats:
-        """A new array of uniform numbers, in C's order."""
-        return self._streams.uniforms(shape, size, parameter, 4)
 
     def _draw_in_numpy(self, law: Law, size: Any, *parameters: Any) -> Any:
         self._streams.select(size)
@@ -285,10 +325,10 @@ def _from_its_stream(name: str, size_at: int | None) -> Callable[..., Any]:
 for _size_at, _names in {
     None: "shuffle permuted bytes",
     0: "standard_cauchy",
-    1: "choice dirichlet logseries power zipf",
-    2: "integers f gumbel laplace logistic multinomial multivariate_hypergeometric "
+    1: "dirichlet logseries power zipf",
+    2: "f gumbel laplace logistic multinomial multivariate_hypergeometric "
     "noncentral_chisquare vonmises wald",
-    3: "hypergeometric noncentral_f triangular",
+    3: "hypergeometric noncentral_f",
 }.items():
     for _name in _names.split():
         setattr(InvertingGenerator, _name, _from_its_stream(_name, _size_at))

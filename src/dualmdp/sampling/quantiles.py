@@ -37,7 +37,7 @@ _BOUNDS = np.array([BOUNDS[law] for law in range(len(BOUNDS))])
 
 _TAIL, _LARGEST_SHAPE = 1e-3, 200.0
 """In tails of this chance, and past this shape, a series would lose digits, so SciPy inverts."""
-_MOST_STEPS, _LONG_STEP, _LAST_STEP = 12, 0.7, 1e-3
+_MOST_STEPS, _LONG_STEP, _LAST_STEP = 12, 0.7, 3e-3
 """A step's length is relative to the scale on which the density changes. Its error is about the
 fifth power of that, so a long one is damped, and none is needed after a very short one."""
 _LARGEST_SUMMED_MEAN, _SUMMED_TAIL = 200.0, 1e-9
@@ -86,8 +86,9 @@ def _is_within(law: int, first: float, second: float) -> Any:
 
 @brief_kernel
 def invert_all(law: int, u: Floats, first: float, second: float, quick: bool) -> None:
+    constant = _log_constant(law, first, second)
     for i in range(len(u)):
-        u[i] = invert(law, u[i], first, second, quick)
+        u[i] = _invert(law, u[i], first, second, quick, constant)
 
 
 @brief_kernel
@@ -99,15 +100,28 @@ def invert_each(law: int, u: Floats, parameters: Floats, quick: bool) -> None:
 @brief_kernel
 def invert(law: int, u: float, first: float, second: float, quick: bool) -> Any:
     """Unless `quick`, gamma and beta are SciPy's to the last digit, at several times the cost."""
+    return _invert(law, u, first, second, quick, _log_constant(law, first, second))
+
+
+@kernel
+def _log_constant(law: int, a: float, b: float) -> float:
+    """log Γ(shape + 1) for a gamma law, and log B(a, b) for a beta law."""
+    if law == BETA:
+        return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+    return math.lgamma(a + 1) if law == GAMMA else math.lgamma(a / 2 + 1) if law == CHISQUARE else 0
+
+
+@kernel
+def _invert(law: int, u: float, first: float, second: float, quick: bool, constant: float) -> Any:
     if law == NORMAL:
         return first + second * _ndtri(u, 0)
     if law == LOGNORMAL:
         return math.e ** (first + second * _ndtri(u, 0))
     if law in (GAMMA, CHISQUARE):
         shape, scale = (first, second) if law == GAMMA else (first / 2, 2.0)
-        return scale * (gamma_quantile(u, shape) if quick else _gammaincinv(shape, u, 0))
+        return scale * (_gamma(u, shape, constant) if quick else _gammaincinv(shape, u, 0))
     if law == BETA:
-        return beta_quantile(u, first, second) if quick else _betaincinv(first, second, u, 0)
+        return _beta(u, first, second, constant) if quick else _betaincinv(first, second, u, 0)
     if law == STUDENT:
         return _stdtrit(first, u, 0)
     if POISSON <= law <= NEGATIVE_BINOMIAL:
@@ -125,13 +139,13 @@ def invert(law: int, u: float, first: float, second: float, quick: bool) -> Any:
 
 
 @kernel
-def gamma_quantile(u: float, shape: float) -> Any:
+def _gamma(u: float, shape: float, log_gamma: float) -> Any:
     """Solves for log x, from Wilson and Hilferty's guess or from the CDF's first terms."""
     if u < 1 - _TAIL and shape <= _LARGEST_SHAPE:
-        log_gamma = math.lgamma(shape + 1)
-        small = math.exp((math.log(u) + log_gamma) / shape)
-        root = 1 - 1 / (9 * shape) + _ndtri(u, 0) / (3 * math.sqrt(shape))
-        x = max(shape * root**3, small * (1 + small / (shape + 1)))
+        x = shape * (1 - 1 / (9 * shape) + _ndtri(u, 0) / (3 * math.sqrt(shape))) ** 3
+        if x < (shape + 1) / 4:
+            x = math.exp((math.log(u) + log_gamma) / shape)
+            x *= 1 + x / (shape + 1)
         for _ in range(_MOST_STEPS):
             first_term = math.exp(shape * math.log(x) - x - log_gamma)
             cdf = first_term * _series(x, 0.0, shape)
@@ -143,10 +157,9 @@ def gamma_quantile(u: float, shape: float) -> Any:
 
 
 @kernel
-def beta_quantile(u: float, a: float, b: float) -> Any:
+def _beta(u: float, a: float, b: float, log_beta: float) -> Any:
     """Solves for the odds x / (1 − x), in their logarithm."""
     if _TAIL < u < 1 - _TAIL and max(a, b) <= _LARGEST_SHAPE:
-        log_beta = math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
         log_odds = _guess_log_odds(u, a, b)
         for _ in range(_MOST_STEPS):
             odds = math.exp(log_odds)

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,9 +34,10 @@ Span = tuple[tuple[float, float], tuple[float, float]]
 """The line and the column at which an expression starts, and those at which it ends."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Site:
-    """
+    """One call expression. Only `code` and the first two flags are set outside the user's code.
+
     Attributes
     ----------
     is_library, is_ours : bool
@@ -59,8 +60,10 @@ class Site:
         If it runs once in each instance of a generator function, a key for that function. Else 0.
     is_comprehension, is_in_helper_loop : bool
         Each run of the comprehension, or of the function that has the loop, is like a vector draw.
-    outer_variable : str or None
-        In two nested ``for`` loops, that of the outer one. Each pass is like a vector draw too.
+    loops : frozenset of range
+        The offsets that each loop around it covers.
+    literals : frozenset
+        The numbers and strings that are written in it.
     """
 
     code: CodeType
@@ -77,7 +80,6 @@ class Site:
     process: int = 0
     is_comprehension: bool = False
     is_in_helper_loop: bool = False
-    outer_variable: str | None = None
     loops: frozenset[range] = frozenset()
     literals: frozenset[Any] = frozenset()
 
@@ -88,8 +90,15 @@ def key_of(*parts: Any) -> int:
     return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=6).digest()) or 1
 
 
-def site_at(code: CodeType, offset: int, module: str) -> Site:
-    """The site of a frame that is running the instruction at `offset`."""
+def site_of(frame: FrameType) -> Site:
+    """The call that a frame is making."""
+    code = frame.f_code
+    return _site_at(id(code), code, frame.f_lasti, str(frame.f_globals.get("__name__")))
+
+
+@lru_cache(4096)
+def _site_at(identity: int, code: CodeType, offset: int, module: str) -> Site:
+    """`identity` is for the cache, as the code of two functions may compare equal."""
     if f"{module}.".startswith((*_LIBRARIES, _GLOBAL_GENERATORS)):
         return Site(code, is_library=True)
     if module.startswith("dualmdp.") and not module.startswith("dualmdp.problems."):
@@ -124,7 +133,6 @@ def site_at(code: CodeType, offset: int, module: str) -> Site:
         process=key_of(code.co_qualname) if is_resumable and not loops else 0,
         is_comprehension=is_comprehension,
         is_in_helper_loop=bool(loops) and function.returns_value and not is_resumable,
-        outer_variable=function.outer_variable(span),
         loops=loops,
         literals=call.literals,
     )
@@ -189,16 +197,6 @@ class _Function:
             if i.opname != "SWAP" and not (i.opname == "LOAD_FAST" and i.argval == "self"):
                 result = _is_arithmetic(i) or (by_calls and i.opname in _CALLS)
         return names
-
-    def outer_variable(self, span: Span) -> str | None:
-        """Only for a site that runs in every pass of the inner loop."""
-        loops = sorted(self.loops_around(span), key=len)[:2]
-        heads = [[i for i in self.instructions if i.offset in loop] for loop in loops]
-        if len(heads) < 2 or any(head[0].opname != "FOR_ITER" for head in heads):
-            return None
-        before = [i for i in heads[0][1:] if _span(i.positions)[1] < span[0]]
-        inner, outer = (next(name for i in head for name in _names(i)) for head in heads)
-        return None if inner == outer or any("JUMP" in i.opname for i in before) else outer
 
 
 class _Call:

@@ -8,8 +8,9 @@ draws. Each key counts its own words, so no word is used twice, and a key never 
 that it picks. So the words of a call are independent and uniform, whatever the keys are.
 """
 
-import sys
 from enum import Enum
+from itertools import compress
+from sys import _getframe
 from types import FrameType
 from typing import Any
 
@@ -17,159 +18,131 @@ import numpy as np
 
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.sampling import bits
-from dualmdp.sampling.bits import JOINT, TICKET
-from dualmdp.sampling.sites import Path, Site, key_of, site_at
+from dualmdp.sampling.bits import CALL_KNOWN, JOINT, TICKET
+from dualmdp.sampling.routes import Route, root
+from dualmdp.sampling.sites import Path, key_of, site_of
 
 _MOST_VALUES = 16
 """Values of a site's parameter that are told apart in a call. Any more share one stream."""
 FEW_NUMBERS = 16
 """A vector of a fixed size up to this is drawn like so many single numbers."""
-_MOST_SITES = 1 << 14
-"""Bounds the memory of a step that compiles new code in each call."""
 _LABELS = (int, str, np.integer, np.bool_, Enum)
-
-_SITES: dict[int, Site] = {}
-"""By the address of the code, which the site keeps alive, plus the instruction's offset."""
 
 
 class Streams:
-    """Draws for the caller of the Generator method that calls it.
+    """Draws for the code that called a method of the Generator, `depth` frames further up.
 
-    `parameter` is that of the law, if its value can tell sources apart. Frames are followed up to
-    the one that called the step. For a step that we do not call, `caller` is the frame that asked
-    for the generator, and the loops that it was in are taken to run over calls.
+    `parameter` is that of the law, if its value can tell sources apart. For a step that we do not
+    call, `caller` is the frame that asked for the generator.
     """
 
     def __init__(self, registers: Ints, caller: FrameType | None = None) -> None:
-        self._registers, self._view = registers, memoryview(registers.view(np.int64))  # type: ignore[arg-type]
-        self._compiled = bits.entry_points()
-        self._uniform_at = self._compiled.uniform_at
-        self._caller = caller and _site(caller)
+        self._registers = registers
+        self._signed = memoryview(registers.view(np.int64))  # type: ignore[arg-type]
+        self._acknowledge, self._uniform_at, self._select_row, self._fill_row = bits.entry_points()
+        site = site_of(caller) if caller else None
+        self._single, self._vector = root(False, site), root(True, site)
         self._words: dict[int, int] = {}
+        self._values: dict[tuple[int, Any], int] = {}
         self._met: dict[Any, Any] = {}
 
     def uniform(self, parameter: Any = None, depth: int = 2) -> float:
-        key = self._key(sys._getframe(depth), parameter, None)
-        if not key:
-            return self._uniform_at(self._registers, JOINT, 0)
-        word = self._words.get(key, 0)
-        self._words[key] = word + 1
+        key = self._key(_getframe(depth), self._single, parameter, None)
+        word = self._words[key] = self._words.get(key, -1) + 1
         return self._uniform_at(self._registers, key, word)
 
     def uniforms(self, shape: Any, size: Any, parameter: Any = None, depth: int = 2) -> Floats:
         """The k-th vector of a stream has a row of its own, whatever the lengths of the others."""
-        key = self._key(sys._getframe(depth), parameter, size)
-        row, out = self._words.get(key, 0), np.empty(shape)
-        self._words[key] = row + 1
-        self._compiled.fill_row(self._registers, key, row, out.ravel())
+        if size is None or (type(size) is tuple and not size):  # The latter is from scipy.stats.
+            key = self._key(_getframe(depth), self._single, parameter, None)
+        else:
+            key = self._key(_getframe(depth), self._vector, parameter, size)
+        row = self._words[key] = self._words.get(key, -1) + 1
+        out = np.empty(shape)
+        self._fill_row(self._registers, key, row, out if type(shape) is int else out.ravel())
         return out
 
     def select(self, size: Any) -> None:
         """Point the bit generator at a row, for a draw that may take any number of words."""
-        key = self._key(sys._getframe(2), None, size)
-        row = self._words.get(key, 0)
-        self._words[key] = row + 1
-        self._compiled.select_row(self._registers, key, row)
+        if size is None or (type(size) is tuple and not size):
+            key = self._key(_getframe(2), self._single, None, None)
+        else:
+            key = self._key(_getframe(2), self._vector, None, size)
+        row = self._words[key] = self._words.get(key, -1) + 1
+        self._select_row(self._registers, key, row)
 
-    def _key(self, frame: Any, parameter: Any, size: Any) -> int:
-        """`size` is None for one number."""
-        if self._view[TICKET] != bits.CALL_KNOWN:
-            self._compiled.acknowledge(self._registers)
-            self._words.clear()
-            self._met.clear()
-        if type(size) is tuple and not size:  # As from scipy.stats.
-            size = None
-        key, is_open, is_specific, is_steady = 0, True, False, True
+    def _key(self, first: Any, route: Route, parameter: Any, size: Any) -> int:
+        """`size` is None for one number. This runs at every draw, so it calls little."""
+        frame = first
         while frame is not None:
-            site = _SITES.get(id(frame.f_code) + frame.f_lasti) or _site(frame)
-            if site.is_library:
-                frame = frame.f_back
-                continue
-            if site.is_ours:
+            route = route.above.get(id(frame.f_code) + frame.f_lasti) or route.through(frame)
+            if route.is_whole:
                 break
-            if is_open:
-                if size is None:
-                    is_specific = is_specific or site.is_specific
-                elif type(size) is int and size <= FEW_NUMBERS and size in site.literals:
-                    size = None
-                key = 3 * key + (site.text if is_specific else site.place)
-                is_steady = is_steady and not site.is_running
-                is_open = site.passes_on and key < 2**58
-                if site.indices:
-                    key = self._by_index(key, parameter, site.indices, frame)
-                elif parameter is not None and is_steady and site.is_handed and not is_open:
-                    key = self._met.get((key, parameter)) or self._by_order(key, parameter)
-            if self._caller and site.code is self._caller.code and site.loops <= self._caller.loops:
-                break
-            if site.repeats and not is_open:
-                if site.process:
-                    return key if site.indices else self._by_process(key, site.process, frame)
-                if site.is_comprehension:
-                    return self._by_pass(key, frame, None)
-                if parameter is None and size is None:
-                    if site.outer_variable:
-                        return self._by_pass(key, frame, frame.f_locals.get(site.outer_variable))
-                    if site.is_in_helper_loop:
-                        return self._by_pass(key, frame, None)
-                return key
             frame = frame.f_back
-        # A draw that is made once has its place in the joint sequence, which is spread best.
-        return JOINT if size is None else key
+        # What is drawn once and has a fixed size goes on the joint sequence, which is spread best.
+        if not route.repeats and (size is None or _is_few(size, route)):
+            return JOINT
+        if self._signed[TICKET] != CALL_KNOWN:
+            self._acknowledge(self._registers)
+            self._words, self._values, self._met = {}, {}, {}
+        key = route.key
+        if route.is_one_source:
+            return key
+        if route.indices:
+            return self._values.get((key, parameter)) or self._by_index(route, parameter, first)
+        if route.by_order and parameter is not None:
+            key = self._values.get((key, parameter)) or self._by_order(key, parameter)
+        if route.has_passes:
+            # Each pass over a ward's patients starts a stream, however many the last one had.
+            last = self._met.get(~key)
+            if last is None or last[0] is not frame:
+                last = self._met[~key] = frame, hash((last[1] if last else key, 0))
+            return last[1]  # type: ignore[no-any-return]
+        if (process := route.site.process) and key == route.key:
+            # A customer's draws stay its own, also if another's are left out or come first.
+            number = self._met.get(frame)
+            if number is None:
+                number = self._met.get(process, 0) + 1
+                self._met[frame] = self._met[process] = number
+            return hash((key, number))
+        return key
 
     def _by_order(self, key: int, parameter: Any) -> int:
         """The n-th value that a site meets has its n-th stream, so an action may change a rate."""
         count: int = self._met.get(key, 0)
         if count < _MOST_VALUES:
             self._met[key] = count + 1
-            self._met[key, parameter] = key + count
+            self._values[key, parameter] = key + count
         return key + count
 
-    def _by_index(self, key: int, parameter: Any, indices: tuple[Path, ...], frame: Any) -> int:
+    def _by_index(self, route: Route, parameter: Any, frame: Any) -> int:
         """``means[kind]`` has a stream for each kind, in whatever order they come.
 
         An index may instead be the action, so it counts only once it has had two values in a call.
+        The streams that are renamed then keep their places.
         """
-        value = _label(frame, indices) if parameter is None else parameter
-        if known := self._met.get((key, value)):
-            return known  # type: ignore[no-any-return]
-        labels = self._met.setdefault(("labels", key), {})
+        key, labels = route.key, self._met.setdefault(("labels", route.key), {})
         if len(labels) >= _MOST_VALUES:
             return key
-        labels[value] = _label(frame, indices)
-        if None in labels[value]:
+        for _ in range(1, route.height):
+            frame = frame.f_back
+        label = _label(frame, route.indices)
+        value = label if parameter is None else parameter
+        if (key, value) in self._values:
+            return self._values[key, value]
+        if None in label:
             return self._by_order(key, value)
+        labels[value] = label
         varies = [len(set(column)) > 1 for column in zip(*labels.values(), strict=True)]
-        for each, label in labels.items():
-            parts = [part for part, counts in zip(label, varies, strict=True) if counts]
-            old, new = self._met.get((key, each)), key_of(key, *parts)
-            self._words[new] = max(self._words.get(new, 0), self._words.get(old, 0))  # type: ignore[arg-type]
-            self._met[key, each] = new
-        return self._met[key, value]  # type: ignore[no-any-return]
-
-    def _by_process(self, key: int, function: int, frame: FrameType) -> int:
-        """A customer's draws stay its own, also if those of another are left out or come first."""
-        number = self._met.get(frame)
-        if number is None:
-            number = self._met[frame] = self._met[function] = self._met.get(function, 0) + 1
-        return hash((key, number))
-
-    def _by_pass(self, key: int, frame: FrameType, outer: Any) -> int:
-        """Each pass over the patients of a ward starts a stream, however many the last one had."""
-        last = self._met.get(~key)
-        if last is None or last[0] is not frame or last[1] is not outer:
-            last = self._met[~key] = frame, outer, hash((last[2] if last else key, 0))
-        return last[2]  # type: ignore[no-any-return]
+        for each, parts in labels.items():
+            new = key_of(key, *compress(parts, varies))
+            place = self._words.get(self._values.get((key, each), new), -1)
+            self._values[key, each], self._words[new] = new, max(self._words.get(new, -1), place)
+        return self._values[key, value]
 
 
-def _site(frame: FrameType) -> Site:
-    address = id(frame.f_code) + frame.f_lasti
-    if site := _SITES.get(address):
-        return site
-    if len(_SITES) >= _MOST_SITES:
-        _SITES.clear()
-    module = str(frame.f_globals.get("__name__"))
-    site = _SITES[address] = site_at(frame.f_code, frame.f_lasti, module)
-    return site
+def _is_few(size: Any, route: Route) -> bool:
+    return type(size) is int and size <= FEW_NUMBERS and size in (route.literals or ())
 
 
 def _label(frame: FrameType, indices: tuple[Path, ...]) -> tuple[str | None, ...]:

@@ -38,13 +38,13 @@ _WATCHED_BLOCKS = 16
 
 
 class _OneStream(Streams):
-    """For the draws of a batch that have no row for each call."""
+    """Takes the numbers for each law from the generator's own `random`."""
 
-    def __init__(self, bits: np.random.BitGenerator) -> None:
-        self._rng = np.random.Generator(bits)
+    def __init__(self, rng: np.random.Generator) -> None:
+        self._rng = rng
 
     def uniform(self, *site: Any) -> float:
-        return self._rng.random()
+        return np.random.Generator.random(self._rng)
 
     def uniforms(self, shape: Any, *site: Any) -> Floats:
         return np.asarray(self._rng.random(shape))
@@ -56,10 +56,7 @@ class _OneStream(Streams):
 class _ByRow(InvertingGenerator):
     def __init__(self, bits: np.random.BitGenerator) -> None:
         np.random.Generator.__init__(self, bits)
-        self._streams, self._quick, self.most_inverted = _OneStream(bits), True, math.inf
-
-    def _to_invert(self, shape: tuple[int, ...], size: Any, parameter: Any) -> Floats:
-        return np.asarray(self.random(shape))
+        self._set_up(_OneStream(self), quick=True, most_inverted=math.inf)
 
     def begin(self, registers: Ints, tickets: Ints) -> None:
         self._registers, self._tickets = registers, tickets
@@ -67,7 +64,9 @@ class _ByRow(InvertingGenerator):
 
     def random(self, size: Any = None, *more: Any, **options: Any) -> Any:
         uniforms = None if more or options else self._rows(size)
-        return super().random(size, *more, **options) if uniforms is None else uniforms
+        if uniforms is None:
+            return np.random.Generator.random(self, size, *more, **options)
+        return uniforms
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0, size: Any = None) -> Any:
         width = np.subtract(high, low)

@@ -1,0 +1,98 @@
+"""A *route* is the chain of sites from a draw up the call stack, as far as bears on its stream."""
+
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from types import FrameType
+from typing import Any
+
+from dualmdp.sampling.sites import Path, Site, site_of
+
+_DEEPEST = 40
+"""No route has more frames, so that a recursive step does not make ever new ones."""
+_MOST_CALLERS = 256
+"""Bounds the memory of a step that compiles new code in each call."""
+_KEY_MASK = 2**60 - 1
+
+
+@dataclass(slots=True)
+class Route:
+    """Routes form a tree that starts at `root`, so a draw costs one look-up for each frame.
+
+    Attributes
+    ----------
+    above : dict
+        The routes that are one frame longer, by the address of its code plus its offset. They keep
+        that code alive.
+    is_whole : bool
+        No further frame matters.
+    repeats : bool
+        The draw may be made many times in a call.
+    is_open : bool
+        So far there were only helpers, whose caller decides what is drawn.
+    key : int
+        From the sites up to the one that decides. That one's frame is number `height`, from 1.
+    indices, by_order
+        How several sources that share those sites are told apart.
+    has_passes : bool
+        Its loop is like a vector draw, so each frame of the last site starts a stream.
+    is_one_source : bool
+        All its draws have the stream `key`.
+    literals : frozenset or None
+        Those of the first site in the user's code.
+    """
+
+    is_vector: bool
+    caller: Site | None
+    site: Site = None  # type: ignore[assignment]
+    above: dict[int, "Route"] = field(default_factory=dict)
+    frames: int = 0
+    is_whole: bool = False
+    repeats: bool = False
+    is_open: bool = True
+    is_specific: bool = False
+    is_steady: bool = True
+    key: int = 0
+    height: int = 0
+    indices: tuple[Path, ...] = ()
+    by_order: bool = False
+    has_passes: bool = False
+    is_one_source: bool = False
+    literals: frozenset[Any] | None = None
+
+    def through(self, frame: FrameType) -> "Route":
+        site = site_of(frame)
+        route = replace(self, site=site, above={}, frames=self.frames + 1)
+        route.is_whole = site.is_ours or route.frames >= _DEEPEST
+        if not (site.is_library or site.is_ours):
+            route._take_in(site)
+        if len(self.above) >= _MOST_CALLERS:
+            self.above.clear()
+        self.above[id(frame.f_code) + frame.f_lasti] = route
+        return route
+
+    def _take_in(self, site: Site) -> None:
+        if self.literals is None:
+            self.literals = site.literals
+        if self.is_open:
+            # A service time that is drawn at two places in the same words is one source.
+            self.is_specific |= site.is_specific and not self.is_vector
+            self.key = (3 * self.key + (site.text if self.is_specific else site.place)) & _KEY_MASK
+            self.is_steady &= not site.is_running
+            self.is_open, self.height, self.indices = site.passes_on, self.frames, site.indices
+            self.by_order = self.is_steady and site.is_handed
+        if self.caller and site.code is self.caller.code and site.loops <= self.caller.loops:
+            self.is_whole = True
+        elif site.repeats and not self.is_open:
+            self.is_whole = self.repeats = True
+        has_passes = site.is_comprehension or (site.is_in_helper_loop and not self.is_specific)
+        self.has_passes = has_passes and not self.is_vector
+        self.is_one_source = not (self.indices or self.by_order or self.has_passes or site.process)
+
+
+@lru_cache(64)
+def root(is_vector: bool, caller: Site | None) -> Route:
+    """A route ends at our own frame that called the step, or else at the user's `caller`.
+
+    The loops around that site are taken to run over calls.
+    """
+    return Route(is_vector, caller)
