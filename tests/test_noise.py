@@ -12,7 +12,7 @@ from dualmdp.sampling.bits import TICKET, Noise
 from dualmdp.sampling.laws import generator
 from dualmdp.sampling.sobol import DIMENSIONS, byte_tables
 
-STRUCTURED = Noise(0, shared=True, stratified=True, inverted=True)
+STRUCTURED = Noise(0, shared=True, stratified=True, inverted=True, streams=True)
 
 
 def calls(draw, tickets, noise=STRUCTURED):

@@ -97,6 +97,8 @@ class CallGenerator(np.random.Generator):
 class InvertingGenerator(CallGenerator):
     """The same with inverse CDFs and streams. The most used laws have a short cut for numbers."""
 
+    __slots__ = ("_log1p", "_quick", "_streams", "most_inverted")
+
     def __init__(self, bit_generator: TicketBits, caller: FrameType | None = None) -> None:
         super().__init__(bit_generator)
         registers = bit_generator.registers

@@ -33,8 +33,6 @@ class Route:
         From the sites up to the one that decides. That one's frame is number `height`, from 1.
     indices, by_order
         How several sources that share those sites are told apart.
-    has_passes : bool
-        Its loop is like a vector draw, so each frame of the last site starts a stream.
     is_one_source : bool
         All its draws have the stream `key`.
     literals : frozenset or None
@@ -55,7 +53,6 @@ class Route:
     height: int = 0
     indices: tuple[Path, ...] = ()
     by_order: bool = False
-    has_passes: bool = False
     is_one_source: bool = False
     literals: frozenset[Any] | None = None
 
@@ -82,11 +79,11 @@ class Route:
             self.by_order = self.is_steady and site.is_handed
         if self.caller and site.code is self.caller.code and site.loops <= self.caller.loops:
             self.is_whole = True
-        elif site.repeats and not self.is_open:
-            self.is_whole = self.repeats = True
-        has_passes = site.is_comprehension or (site.is_in_helper_loop and not self.is_specific)
-        self.has_passes = has_passes and not self.is_vector
-        self.is_one_source = not (self.indices or self.by_order or self.has_passes or site.process)
+        else:
+            self.repeats |= bool(site.loops) or (site.repeats and not self.is_open)
+            self.is_whole = self.repeats and not self.is_open
+        has_instances = site.is_generator_expression or site.process
+        self.is_one_source = not (self.indices or self.by_order or has_instances)
 
 
 @lru_cache(64)

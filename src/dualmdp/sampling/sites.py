@@ -22,7 +22,9 @@ from dualmdp.sampling.reads.code import CONSTANT_LOADS
 
 _LIBRARIES = ("numpy.", "scipy.", "pandas.", "random.", "dualmdp.sampling.laws.")
 _GLOBAL_GENERATORS = "dualmdp.sampling.global"
-_COMPREHENSIONS = ("<genexpr>", "<listcomp>", "<setcomp>", "<dictcomp>")
+_SHORT_HELPER = 60
+"""Instructions in a function of a few lines, such as one that counts successes. A longer one with a
+loop may be a whole simulation, which each action calls from a place of its own."""
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _METHODS = frozenset(vars(np.random.Generator))
 _RNG_NAMES = ("rng", "random_state", "np_random")
@@ -58,8 +60,7 @@ class Site:
         Its parameter comes from a local variable, so each value may stand for another source.
     process : int
         If it runs once in each instance of a generator function, a key for that function. Else 0.
-    is_comprehension, is_in_helper_loop : bool
-        Each run of the comprehension, or of the function that has the loop, is like a vector draw.
+    is_generator_expression : bool
     loops : frozenset of range
         The offsets that each loop around it covers.
     literals : frozenset
@@ -78,8 +79,7 @@ class Site:
     indices: tuple[Path, ...] = ()
     is_handed: bool = False
     process: int = 0
-    is_comprehension: bool = False
-    is_in_helper_loop: bool = False
+    is_generator_expression: bool = False
     loops: frozenset[range] = frozenset()
     literals: frozenset[Any] = frozenset()
 
@@ -119,20 +119,19 @@ def _site_at(identity: int, code: CodeType, offset: int, module: str) -> Site:
     has_twin = call.name in function.names_in_loops
     computed = function.computed(in_loops_only=bool(loops))
     is_running = call.has_arithmetic or any(path[-1] in computed for path in call.local)
-    is_comprehension = code.co_name in _COMPREHENSIONS
+    is_short = len(function.instructions) <= _SHORT_HELPER and not (is_resumable or is_specific)
     return Site(
         code,
         text=call.text(),
         place=key_of(code.co_qualname, function.ordinal(span), *function.free_names),
         is_specific=is_specific,
-        passes_on=is_helper and is_open and not call.indices,
+        passes_on=(is_helper or is_short) and is_open and not call.indices,
         repeats=not is_helper or has_twin or not function.returns_value,
         is_running=is_running,
         indices=call.indices,
         is_handed=bool(call.local),
         process=key_of(code.co_qualname) if is_resumable and not loops else 0,
-        is_comprehension=is_comprehension,
-        is_in_helper_loop=bool(loops) and function.returns_value and not is_resumable,
+        is_generator_expression=code.co_name == "<genexpr>",
         loops=loops,
         literals=call.literals,
     )

@@ -8,8 +8,10 @@ draws. Each key counts its own words, so no word is used twice, and a key never 
 that it picks. So the words of a call are independent and uniform, whatever the keys are.
 """
 
+from collections import defaultdict
+from collections.abc import Iterator
 from enum import Enum
-from itertools import compress
+from itertools import compress, count
 from sys import _getframe
 from types import FrameType
 from typing import Any
@@ -42,14 +44,14 @@ class Streams:
         self._acknowledge, self._uniform_at, self._select_row, self._fill_row = bits.entry_points()
         site = site_of(caller) if caller else None
         self._single, self._vector = root(False, site), root(True, site)
-        self._words: dict[int, int] = {}
+        # A counter hands out each number once, also among threads.
+        self._words: defaultdict[int, Iterator[int]] = defaultdict(count)
         self._values: dict[tuple[int, Any], int] = {}
         self._met: dict[Any, Any] = {}
 
     def uniform(self, parameter: Any = None, depth: int = 2) -> float:
         key = self._key(_getframe(depth), self._single, parameter, None)
-        word = self._words[key] = self._words.get(key, -1) + 1
-        return self._uniform_at(self._registers, key, word)
+        return self._uniform_at(self._registers, key, next(self._words[key]))
 
     def uniforms(self, shape: Any, size: Any, parameter: Any = None, depth: int = 2) -> Floats:
         """The k-th vector of a stream has a row of its own, whatever the lengths of the others."""
@@ -57,8 +59,7 @@ class Streams:
             key = self._key(_getframe(depth), self._single, parameter, None)
         else:
             key = self._key(_getframe(depth), self._vector, parameter, size)
-        row = self._words[key] = self._words.get(key, -1) + 1
-        out = np.empty(shape)
+        row, out = next(self._words[key]), np.empty(shape)
         self._fill_row(self._registers, key, row, out if type(shape) is int else out.ravel())
         return out
 
@@ -68,8 +69,7 @@ class Streams:
             key = self._key(_getframe(2), self._single, None, None)
         else:
             key = self._key(_getframe(2), self._vector, None, size)
-        row = self._words[key] = self._words.get(key, -1) + 1
-        self._select_row(self._registers, key, row)
+        self._select_row(self._registers, key, next(self._words[key]))
 
     def _key(self, first: Any, route: Route, parameter: Any, size: Any) -> int:
         """`size` is None for one number. This runs at every draw, so it calls little."""
@@ -83,8 +83,9 @@ class Streams:
         if not route.repeats and (size is None or _is_few(size, route)):
             return JOINT
         if self._signed[TICKET] != CALL_KNOWN:
+            self._words.clear()
+            self._values, self._met = {}, {}
             self._acknowledge(self._registers)
-            self._words, self._values, self._met = {}, {}, {}
         key = route.key
         if route.is_one_source:
             return key
@@ -92,7 +93,7 @@ class Streams:
             return self._values.get((key, parameter)) or self._by_index(route, parameter, first)
         if route.by_order and parameter is not None:
             key = self._values.get((key, parameter)) or self._by_order(key, parameter)
-        if route.has_passes:
+        if route.site.is_generator_expression:
             # Each pass over a ward's patients starts a stream, however many the last one had.
             last = self._met.get(~key)
             if last is None or last[0] is not frame:
@@ -109,11 +110,10 @@ class Streams:
 
     def _by_order(self, key: int, parameter: Any) -> int:
         """The n-th value that a site meets has its n-th stream, so an action may change a rate."""
-        count: int = self._met.get(key, 0)
-        if count < _MOST_VALUES:
-            self._met[key] = count + 1
-            self._values[key, parameter] = key + count
-        return key + count
+        met: int = self._met.get(key, 0)
+        if met < _MOST_VALUES:
+            self._met[key], self._values[key, parameter] = met + 1, key + met
+        return key + met
 
     def _by_index(self, route: Route, parameter: Any, frame: Any) -> int:
         """``means[kind]`` has a stream for each kind, in whatever order they come.
@@ -136,8 +136,9 @@ class Streams:
         varies = [len(set(column)) > 1 for column in zip(*labels.values(), strict=True)]
         for each, parts in labels.items():
             new = key_of(key, *compress(parts, varies))
-            place = self._words.get(self._values.get((key, each), new), -1)
-            self._values[key, each], self._words[new] = new, max(self._words.get(new, -1), place)
+            if (key, each) in self._values:
+                self._words.setdefault(new, self._words[self._values[key, each]])
+            self._values[key, each] = new
         return self._values[key, value]
 
 
