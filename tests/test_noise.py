@@ -1,5 +1,6 @@
 import copy
 import pickle
+from dataclasses import replace
 
 import numba
 import numpy as np
@@ -129,14 +130,17 @@ LAWS = [
 
 @pytest.mark.parametrize("name, parameters, law", LAWS)
 def test_inverted_laws_are_scipys_quantiles(name, parameters, law):
-    expected = law.ppf(calls(lambda r: r.random(), range(512)))
+    def on_one_stream(draw):
+        return calls(lambda r: r.bit_generator.state and draw(r), range(512))
+
+    expected = law.ppf(on_one_stream(lambda r: r.random()))
     arrays = [[parameter] for parameter in parameters]
     for draw in (
         lambda r: getattr(r, name)(*parameters),
         lambda r: getattr(r, name)(*parameters, size=2)[0],
         lambda r: getattr(r, name)(*arrays)[0],
     ):
-        np.testing.assert_allclose(calls(draw, range(512)), expected, rtol=1e-7)
+        np.testing.assert_allclose(on_one_stream(draw), expected, rtol=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -155,6 +159,16 @@ def test_bad_parameters_raise_as_in_numpy(draw):
     for rng in (np.random.default_rng(0), generator(STRUCTURED)[0]):
         with pytest.raises(ValueError):
             draw(rng)
+
+
+def test_short_cuts_give_numpys_own_numbers():
+    def draws(r):
+        assert r.bit_generator.state  # Reading it keeps the call on one stream.
+        whole = [r.integers(1), r.integers(-3, 4), r.integers(-(2**29), 2**30 - 1), r.choice(5)]
+        return [*whole, r.uniform(1, 2.5), r.triangular(-1, 0.5, 3), *r.random(2)]
+
+    numpys = calls(draws, range(200), replace(STRUCTURED, inverted=False))
+    np.testing.assert_allclose(calls(draws, range(200)), numpys, rtol=1e-13)
 
 
 def test_the_tables_give_scipys_sobol_points():

@@ -97,7 +97,7 @@ def one_source_at_two_places(action, rng):
     mean, services, arrivals = 0.5, [], []
     for _ in range(action):
         services.append(rng.exponential(mean))
-    for _ in range(8):
+    while len(arrivals) < 8:
         arrivals.append(rng.exponential(3.0))
         services.append(rng.exponential(mean))
     return arrivals, services
@@ -105,12 +105,10 @@ def one_source_at_two_places(action, rng):
 
 def kinds_in_another_order(action, rng):
     drawn, speed = {"short": [], "long": []}, {2: 1.0, 3: 1.5}
-    for kind in (
-        ["short"] * action + ["long", "short"] * 6 if action == 2 else ["long", "short"] * 8
-    ):
+    for kind in ["short"] * (3 - action) * 2 + ["long", "short"] * 14:
         time = rng.exponential(MEANS[kind] / speed[action])
         drawn[kind].append(time * speed[action] / MEANS[kind])
-    return drawn["short"][2:], drawn["long"][2:]  # Until both have come, the site has one stream.
+    return drawn["short"][7:], drawn["long"][7:]  # The loop looks regular, so it starts jointly.
 
 
 def a_rate_that_follows_the_state(action, rng):
@@ -228,7 +226,7 @@ def test_no_word_is_used_twice_even_if_all_keys_are_alike(collide, monkeypatch):
 @pytest.mark.parametrize("replicates", [1, 4])
 def test_streams_are_stratified_each_and_unrelated_to_each_other(replicates):
     def step(rng):
-        return [rng.random(), *two_lines(1, rng)[0][:2], *rng.random(700)[[0, 699]]]
+        return [rng.random(), *two_lines(1, rng)[1][:2], *rng.random(700)[[0, 699]]]
 
     noise = replace(NOISE, replicates=replicates)
     points = np.array([called(step, ticket=k * replicates, noise=noise) for k in range(256)])
@@ -241,7 +239,12 @@ def few_draws(state, action, rng):
     def demand(mean):
         return rng.poisson(mean)
 
-    return 0, rng.random() + demand(3) + rng.normal(size=2).sum() + rng.integers(9) + rng.choice(4)
+    sales = sum(rng.poisson(mean) for mean in (1, 2))
+    for kind in MEANS:
+        sales += rng.exponential(MEANS[kind]) * rng.random()
+    return sales, rng.random() + demand(3) + rng.normal(size=2).sum() + rng.integers(
+        9
+    ) + rng.choice(4)
 
 
 def test_a_few_draws_stay_on_the_joint_sequence_also_in_a_learners_loop():
@@ -323,7 +326,9 @@ def test_a_run_gives_its_actions_the_same_luck_for_each_source_of_a_library(guar
     def step(state, action, rng):
         node = SimpleNamespace(times=[ciw.dists.Exponential(1.0), ciw.dists.Exponential(action)])
         drawn = [], []
-        for kind in [0, 1] + [0] * action + [1, 0, 1]:
+        kinds = [0, 1] + [0] * action + [1, 0, 1]
+        while kinds:
+            kind = kinds.pop(0)
             drawn[kind].append(node.times[kind]._sample() * node.times[kind].rate)
         seen[action].append((*drawn, [random.random()]))
         return 0, 0.0

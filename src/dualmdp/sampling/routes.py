@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from types import FrameType
-from typing import Any
 
 from dualmdp.sampling.sites import Path, Site, site_of
 
@@ -27,6 +26,8 @@ class Route:
         No further frame matters.
     repeats : bool
         The draw may be made many times in a call.
+    is_regular : bool
+        Every site that repeats it is regular.
     is_open : bool
         So far there were only helpers, whose caller decides what is drawn.
     key : int
@@ -35,17 +36,19 @@ class Route:
         How several sources that share those sites are told apart.
     is_one_source : bool
         All its draws have the stream `key`.
-    literals : frozenset or None
-        Those of the first site in the user's code.
+    first, site : Site
+        The first in the user's code, and the last of all.
     """
 
     is_vector: bool
     caller: Site | None
+    first: Site | None = None
     site: Site = None  # type: ignore[assignment]
     above: dict[int, "Route"] = field(default_factory=dict)
     frames: int = 0
     is_whole: bool = False
     repeats: bool = False
+    is_regular: bool = True
     is_open: bool = True
     is_specific: bool = False
     is_steady: bool = True
@@ -54,7 +57,6 @@ class Route:
     indices: tuple[Path, ...] = ()
     by_order: bool = False
     is_one_source: bool = False
-    literals: frozenset[Any] | None = None
 
     def through(self, frame: FrameType) -> "Route":
         site = site_of(frame)
@@ -68,8 +70,7 @@ class Route:
         return route
 
     def _take_in(self, site: Site) -> None:
-        if self.literals is None:
-            self.literals = site.literals
+        self.first = self.first or site
         if self.is_open:
             # A service time that is drawn at two places in the same words is one source.
             self.is_specific |= site.is_specific and not self.is_vector
@@ -80,7 +81,8 @@ class Route:
         if self.caller and site.code is self.caller.code and site.loops <= self.caller.loops:
             self.is_whole = True
         else:
-            self.repeats |= bool(site.loops) or (site.repeats and not self.is_open)
+            if site.loops or (site.repeats and not self.is_open):
+                self.repeats, self.is_regular = True, self.is_regular and site.is_regular
             self.is_whole = self.repeats and not self.is_open
         has_instances = site.is_generator_expression or site.process
         self.is_one_source = not (self.indices or self.by_order or has_instances)

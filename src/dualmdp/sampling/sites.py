@@ -52,6 +52,8 @@ class Site:
         It is in a helper whose caller decides what is drawn.
     repeats : bool
         It is in a loop, a process or an event handler, so it may run many times in a call.
+    is_regular : bool
+        It runs in every pass of ``for`` loops whose lengths look the same for all actions.
     is_running : bool
         It works its parameter out from quantities that change as the call goes on.
     indices : tuple of Path
@@ -75,6 +77,7 @@ class Site:
     is_specific: bool = False
     passes_on: bool = False
     repeats: bool = False
+    is_regular: bool = False
     is_running: bool = False
     indices: tuple[Path, ...] = ()
     is_handed: bool = False
@@ -127,6 +130,7 @@ def _site_at(identity: int, code: CodeType, offset: int, module: str) -> Site:
         is_specific=is_specific,
         passes_on=(is_helper or is_short) and is_open and not call.indices,
         repeats=not is_helper or has_twin or not function.returns_value,
+        is_regular=bool(loops) and all(function.is_regular(loop, span) for loop in loops),
         is_running=is_running,
         indices=call.indices,
         is_handed=bool(call.local),
@@ -179,6 +183,22 @@ class _Function:
     def loops_around(self, span: Span) -> frozenset[range]:
         offsets = [i.offset for i in self.instructions if _span(i.positions) == span]
         return frozenset(loop for loop in self.loops if any(at in loop for at in offsets))
+
+    def is_regular(self, loop: range, span: Span) -> bool:
+        head, *body = [i for i in self.instructions if i.offset in loop]
+        at = next(i.offset for i in (*body, head) if _span(i.positions) == span)
+        jumps = [i.argval for i in body if i.offset < at and "JUMP" in i.opname]
+        if head.opname != "FOR_ITER" or any(to > at or to == head.offset for to in jumps):
+            return False
+        before = [i for i in self.instructions if i.offset < head.offset]
+        if self.arguments == (".0",):  # A comprehension, which only counts if it ignores its items.
+            return any(_names(body[0])[:1] == read.path[:1] for read in _reads(body))
+        sources = [last for last, now in pairwise(before) if now.opname == "GET_ITER"]
+        names = [
+            path[0] for i in sources[-1:] for path, _ in _reads(self.within(_span(i.positions)))
+        ]
+        is_count = names[:1] == ["range"] and "len" not in names and self.locals.intersection(names)
+        return not (is_count or self.code.co_flags & _RESUMABLE)
 
     def ordinal(self, span: Span) -> int:
         """The number of calls that come before this one."""
@@ -251,8 +271,9 @@ class _Call:
 def _reads(instructions: Iterable[dis.Instruction]) -> Iterator[_Read]:
     read = None
     for i in instructions:
-        if read and i.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            read = _Read((*read.path, i.argval), read.span)
+        if i.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            path, span = read or (("",), _span(i.positions))
+            read = _Read((*path, i.argval), span)
             continue
         if read:
             yield read

@@ -28,6 +28,9 @@ _MOST_VALUES = 16
 """Values of a site's parameter that are told apart in a call. Any more share one stream."""
 FEW_NUMBERS = 16
 """A vector of a fixed size up to this is drawn like so many single numbers."""
+_FIRST_REGULAR = 8
+"""So many draws of regular loops go on the joint sequence, as for a step with a few products or
+sites. More would cost too much of the shared luck where a loop only looks regular."""
 _LABELS = (int, str, np.integer, np.bool_, Enum)
 
 
@@ -48,6 +51,7 @@ class Streams:
         self._words: defaultdict[int, Iterator[int]] = defaultdict(count)
         self._values: dict[tuple[int, Any], int] = {}
         self._met: dict[Any, Any] = {}
+        self._regular = 0
 
     def uniform(self, parameter: Any = None, depth: int = 2) -> float:
         key = self._key(_getframe(depth), self._single, parameter, None)
@@ -84,9 +88,16 @@ class Streams:
             return JOINT
         if self._signed[TICKET] != CALL_KNOWN:
             self._words.clear()
-            self._values, self._met = {}, {}
+            self._values, self._met, self._regular = {}, {}, 0
             self._acknowledge(self._registers)
         key = route.key
+        if route.is_regular and self._regular < _FIRST_REGULAR and _is_few(size, route):
+            # Its own stream moves on too, so it is in step later even if these draws were not.
+            if parameter is not None and (route.indices or route.by_order):
+                key = hash((key, parameter)) if route.indices else self._by_order(key, parameter)
+            next(self._words[key])
+            self._regular += 1
+            return JOINT
         if route.is_one_source:
             return key
         if route.indices:
@@ -111,9 +122,9 @@ class Streams:
     def _by_order(self, key: int, parameter: Any) -> int:
         """The n-th value that a site meets has its n-th stream, so an action may change a rate."""
         met: int = self._met.get(key, 0)
-        if met < _MOST_VALUES:
+        if met < _MOST_VALUES and (key, parameter) not in self._values:
             self._met[key], self._values[key, parameter] = met + 1, key + met
-        return key + met
+        return self._values.get((key, parameter), key + met)
 
     def _by_index(self, route: Route, parameter: Any, frame: Any) -> int:
         """``means[kind]`` has a stream for each kind, in whatever order they come.
@@ -136,14 +147,22 @@ class Streams:
         varies = [len(set(column)) > 1 for column in zip(*labels.values(), strict=True)]
         for each, parts in labels.items():
             new = key_of(key, *compress(parts, varies))
-            if (key, each) in self._values:
-                self._words.setdefault(new, self._words[self._values[key, each]])
+            old = self._values.get((key, each), hash((key, each)))
+            self._words.setdefault(new, self._words[old])
             self._values[key, each] = new
         return self._values[key, value]
 
 
 def _is_few(size: Any, route: Route) -> bool:
-    return type(size) is int and size <= FEW_NUMBERS and size in (route.literals or ())
+    """Whether a draw is of a few numbers, and of as many under any action."""
+    if size is None or route.first is None:
+        return True
+    is_fixed = not (route.first.is_handed or route.first.is_running)
+    return (
+        type(size) is int
+        and 0 <= size <= FEW_NUMBERS
+        and (is_fixed or size in route.first.literals)
+    )
 
 
 def _label(frame: FrameType, indices: tuple[Path, ...]) -> tuple[str | None, ...]:
