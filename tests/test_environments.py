@@ -67,14 +67,15 @@ def lake():
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [("FrozenLake8x8-v1", 0.4146403618), ("Taxi-v4", 6.3274643149)]
+    ("name", "value"),
+    [("FrozenLake8x8-v1", 0.4146403618), ("CliffWalking-v1", -(1 - 0.99**13) / 0.01)],
 )
 def test_a_toy_text_environment_is_solved_exactly(name, value):
     simulator = from_env(gymnasium.make(name), state="s")
     result = learned(simulator, discount=0.99)
     assert (result.certificate.kind, result.side_costs) == ("exact", {})
     assert result.start_value == pytest.approx(value, abs=1e-9)
-    assert "after 200 steps" in result.notes[0]
+    assert ("after 200 steps" in result.notes[0]) == name.startswith("Frozen")
     assert simulator.notes == ()
 
 
@@ -184,8 +185,8 @@ class WithRandom(Shop):
 
 class WithClosure(Shop):
     def __init__(self):
-        rng = np.random.default_rng(0)
-        self.demand = lambda: int(rng.integers(3)) + 0 * self.stock
+        rng = random.Random(0)
+        self.demand = lambda: rng.randrange(3) + 0 * self.stock
 
 
 class SeedsInReset(Shop):
@@ -511,6 +512,19 @@ def test_logs_counters_and_caches_are_no_memory():
     assert len(assert_is_the_shop(Busy()).notes) == 1
 
 
+def test_a_counter_is_kept_for_a_step_that_would_do_without():
+    class Careful(Counting):
+        def demand(self):
+            try:
+                extra = int(self.t is None)
+            except AttributeError:
+                extra = 1
+            self.t = self.stock
+            return super().demand() + extra
+
+    assert learned(from_env(Careful(), state="stock")).start_value == pytest.approx(shop_value())
+
+
 def test_a_counter_that_only_truncates_is_a_time_limit():
     result = assert_is_the_shop(Truncates())
     assert "'t' depends on more than the state" in result.notes[0]
@@ -555,6 +569,20 @@ def test_a_hidden_card_may_be_drawn_anew_but_not_fixed():
     assert "does not restore the environment exactly" in blackjack([]).notes[0]
     with pytest.raises(dm.InputError, match="action 0 turns out otherwise on average"):
         blackjack([10])
+
+
+def test_a_closure_over_the_environment_can_be_checkpointed(tmp_path):
+    for _ in range(2):
+        result = learned(from_env(WithClosure(), state="stock"), checkpoint=tmp_path / "run")
+        assert result.start_value == pytest.approx(shop_value())
+
+
+def test_compare_runs_from_real_valued_starts():
+    cart = from_env(gymnasium.make("CartPole-v1"), state="state")
+    rules = {"left": lambda state: 0, "lean": lambda state: int(state[2] + state[3] > 0)}
+    comparison = dm.compare(rules, cart, horizon=20, budget=1500, seed=0)
+    assert 8 < comparison["left"].value < 11
+    assert comparison["lean"].value == 20
 
 
 def test_workers_threads_and_a_checkpoint_give_the_same_result(tmp_path):

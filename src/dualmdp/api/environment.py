@@ -135,20 +135,19 @@ def _start(reset: EnvStart, luck: Luck) -> tuple[Any, list[str]]:
         return reset, []
     if exact := _traced(StartStep(reset, luck.has_fed_globals)):
         return (exact if len(exact) > 1 else next(iter(exact))), []
-    counts.update(sample(range(_FIRST_RESETS, _SAMPLED_RESETS)))
-    if list(counts.values()).count(1) > _MOST_SEEN_ONCE * _SAMPLED_RESETS:
+    if len(counts) > 1 or luck.has_drawn:
+        counts.update(sample(range(_FIRST_RESETS, _SAMPLED_RESETS)))
+    if list(counts.values()).count(1) > _MOST_SEEN_ONCE * counts.total():
         return reset, []
     if len(counts) == 1:
-        found = (
-            f"the start is {show(next(iter(counts)))}, which all {_SAMPLED_RESETS:,} resets gave"
-        )
+        found = f"the start is {show(next(iter(counts)))}, which all {counts.total():,} resets gave"
     else:
         found = (
-            f"the start is the frequencies of the {len(counts):,} states that {_SAMPLED_RESETS:,} "
+            f"the start is the frequencies of the {len(counts):,} states that {counts.total():,} "
             "resets gave. The value and any certificate are for these, and not for the true chances"
         )
     note = f"As reset cannot be traced, {found}. Give start to be exact."
-    return {label: count / _SAMPLED_RESETS for label, count in counts.items()}, [note]
+    return {label: count / counts.total() for label, count in counts.items()}, [note]
 
 
 def _traced(step: StartStep) -> dict[Any, float] | None:

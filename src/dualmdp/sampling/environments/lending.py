@@ -63,6 +63,8 @@ class LentState:
 class LentRandom(FedRandom):
     """A `random.Random`. Its commonest methods go straight to `rng`, where they can be traced."""
 
+    gauss_next = None
+
     def __init__(self, rng: np.random.Generator) -> None:
         self.rng = rng
 

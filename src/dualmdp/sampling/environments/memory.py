@@ -9,6 +9,7 @@ import math
 import random
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from numbers import Real
 from typing import Any
 
@@ -98,12 +99,14 @@ class MemoryCheck:
     def unneeded(self, paths: list[Path]) -> list[Path]:
         """Those of these attributes that no step of the play has missed."""
         missing = dict.fromkeys(paths, ABSENT)
-        for move in self._play.moves:
+        for move, expected in zip(self._play.moves, self._expected, strict=True):
             while missing:
-                error = self.outcome(self._play.first, move, missing).next_state
-                if not isinstance(error, Exception):
+                found = self.outcome(self._play.first, move, missing)
+                is_alike = not (self.repeats and self._matters(self._differences(found, expected)))
+                if found.reward is not None and is_alike:
                     break
-                name = getattr(error, "name", None)
+                # Without an error that names one, the step may have caught it, and all must stay.
+                name = getattr(found.next_state, "name", None)
                 kept = {path: ABSENT for path in missing if path[-1] != name}
                 missing = kept if len(kept) < len(missing) else {}
         return list(missing)
@@ -111,7 +114,8 @@ class MemoryCheck:
     def look_ahead(self, path: Path) -> None:
         """Try the values that a counter, a total or a history would reach in a longer episode."""
         moves = list(zip(self._play.moves, self._expected, strict=True))
-        for value in self._later_values(path):
+        # A slow environment has had few moves, and gets as few more.
+        for value in islice(self._later_values(path), len(moves) // _MOVES_PER_VALUE + 1):
             self.explained.add(path)
             for move, expected in self._chance.choices(moves, k=_MOVES_PER_VALUE):
                 self._judge(self._play.first, move, expected, {path: value})

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dualmdp.core.errors import InputError, SimulatorError, show
-from dualmdp.sampling.bits import TICKET, Noise
+from dualmdp.sampling.bits import TICKET, Noise, has_drawn
 from dualmdp.sampling.environments.access import (
     FUNCTIONS,
     Access,
@@ -66,6 +66,11 @@ class Luck:
         self._feed.unseed()
         if self._others:
             reseed(self._others, [ticket])
+
+    @property
+    def has_drawn(self) -> bool:
+        """Whether anything may have drawn since `begin`."""
+        return has_drawn(self._registers) or bool(self._others)
 
     def spent(self) -> Any:
         """It is the same for two calls of one ticket if they have drawn equally much."""
