@@ -51,7 +51,7 @@ def kind_of(value: Any) -> Kind:
         if kind is np.memmap or not (value.flags.writeable or _is_view(value)):
             return Kind.CONSTANT
         return Kind.BUILT if _is_view(value) else Kind.OPAQUE
-    return _kind_of_class(kind)
+    return _kind_of_class(kind)  # type: ignore[arg-type]
 
 
 @lru_cache(maxsize=1024)
