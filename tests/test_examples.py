@@ -10,6 +10,7 @@ PRINTS = {
     "bus_engines": r"this policy's about [\d.]+ less",
     "clinic": r"Open 3 of 3 desks with 6 patients",
     "frozen_lake": r"Predicted 0.415, and earned 0.(39|4[0-4])",
+    "long_lead_time": r"this policy saves [\d.]+ a period",
     "lost_sales": r"saves [0-5]\.\d% of that",
     "maintenance": r"hours: uses 8 of 8",
     "random_walk": r"100,000 moves: right at (9|10) of 10",

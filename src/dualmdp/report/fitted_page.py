@@ -67,7 +67,8 @@ def _how_to_use(result: FittedData) -> str:
 
 def _policy_table(result: FittedData) -> Iterator[str]:
     if len(result.visits.points):
-        caption, (header, *rows) = fitted_summary.policy_table(result, _ROWS)
+        caption, table = fitted_summary.policy_table(result, _ROWS)
+        header, *rows = ([cell.replace(" to ", "\u00a0to\u00a0") for cell in row] for row in table)
         yield paragraph(caption)
         yield page.table(header, rows, set(range(1, len(header))))
 

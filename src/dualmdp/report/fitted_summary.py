@@ -18,7 +18,7 @@ from dualmdp.report.summary import (
 )
 from dualmdp.report.used_parts import UsedParts
 
-_COLUMNS = 5  # With real numbers as their headings, they about fill a terminal.
+_COLUMNS, _HEADINGS = 5, 45  # With so many characters in all, a table about fills a terminal.
 _MOST_ROWS = 20  # More would leave too few visits in a cell to show its usual action.
 
 
@@ -64,10 +64,11 @@ def against_baseline(result: FittedData) -> Iterator[str]:
     comparison, name = result.comparison, "cost" if result.minimize else "value"
     gain = None
     if comparison and not math.isnan(comparison.gain):
-        low, high = comparison.gain_interval
+        verb, (low, high) = "saves" if result.minimize else "gains", comparison.gain_interval
+        if comparison.gain < 0:
+            verb, low, high = "loses", -high, -low
         within = f"between {low:.3g} and {high:.3g}" if is_finite((low, high)) else "no interval"
-        verb = "saves" if result.minimize else "gains"
-        gain = f"{verb} {result.units.amount(comparison.gain, '.3g')} ({within})"
+        gain = f"{verb} {result.units.amount(abs(comparison.gain), '.3g')} ({within})"
     if result.kept_baseline:
         best = f" The best of them {gain}." if gain else ""
         yield f"The baseline is kept, as no fitted policy was shown to beat it.{best}"
@@ -83,6 +84,8 @@ def policy_table(result: FittedData, rows: int) -> tuple[str, list[tuple[str, ..
     down = first.bins(min(rows, _MOST_ROWS))
     across = second[0].bins(_COLUMNS) if second else np.zeros_like(down)
     headings = second[0].names_of(across) if second else ["action"]
+    if sum(map(len, headings)) > _HEADINGS:  # Each range begins where the one before it ends.
+        headings[1:] = [f"to {heading.rpartition(' ')[2]}" for heading in headings[1:]]
     names, width = first.names_of(down), len(headings)
     actions = used.commonest(down * width + across, len(names) * width)
     cells = ["" if action is None else text(action) for action in actions]
