@@ -1,6 +1,7 @@
 """Discovery that would not end is refused early, and no other is."""
 
 import contextlib
+import random
 
 import numpy as np
 import pytest
@@ -37,6 +38,8 @@ def tank_after_a_coin(level, inflow, rng):
     ("step", "actions", "start", "most_calls", "sign"),
     [
         (tank, 100, 0.0, 300, "real-valued"),
+        (lambda s, a, rng: (max(s + a - random.expovariate(0.3), 0), 0), 4, 0, 200, "real-valued"),
+        (lambda s, a, rng: tank(s, a, np.random), 4, 0.0, 200, "real-valued"),
         (tank_after_a_coin, 2, 0, 100, "real-valued"),
         (PROBLEMS["mountain_car"].step, 3, (-0.5, 0.0), 3000, "never met"),
         (PROBLEMS["lost_sales_10"].step, 13, (0,) * 10, 3000, "never met"),
@@ -55,7 +58,7 @@ def test_model_check_and_a_learner_name_the_method():
         dm.Simulator(tank, actions=3, start=0.0).model()
     with pytest.raises(dm.InputError, match="fitted"):
         PROBLEMS["lost_sales_10"].simulator().model()
-    diagnosis = dm.check(dm.Simulator(tank, actions=3, start=0.0))
+    diagnosis = dm.check(dm.Simulator(tank, actions=3, start=lambda rng: rng.random()))
     assert diagnosis.ok and "fitted" in diagnosis.notes[0]
     learner = dm.Learner(start=0.0, actions=2, discount=0.5, seed=0)
     for _ in range(500):

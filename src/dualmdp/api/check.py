@@ -1,6 +1,7 @@
 """A quick trial of a simulator."""
 
 import warnings
+from dataclasses import replace
 
 from dualmdp.api.simulator import Simulator
 from dualmdp.core.errors import InputError, show
@@ -26,6 +27,9 @@ def check(simulator: Simulator) -> Diagnosis:
     if not isinstance(simulator, Simulator):
         raise InputError(f"check takes a Simulator, not {show(simulator)}")
     goal = simulator.goal(Objective(0.0))
+    if simulator.state_rules.draws_start(goal.start):
+        drawn = dict.fromkeys(simulator.stepper(goal, Noise(0), False).starts.examples)
+        goal = replace(goal, start=dict.fromkeys(drawn, 1 / len(drawn)))
     diagnosis = trial(simulator.source(goal, lambda pairs: Noise(0, inverted=True)), goal)
     if not diagnosis.ok:
         warnings.warn(repr(diagnosis), stacklevel=2)

@@ -109,15 +109,15 @@ class FittedData(ResultData):
 
     @property
     def gain(self) -> float | None:
-        return self.comparison and self.comparison.gain
+        return self.comparison.gain if self.comparison else None
 
     @property
     def gain_interval(self) -> tuple[float, float] | None:
-        return self.comparison and self.comparison.gain_interval
+        return self.comparison.gain_interval if self.comparison else None
 
     @property
     def baseline_value(self) -> float | None:
-        return self.comparison and self.comparison.value
+        return self.comparison.value if self.comparison else None
 
     @property
     def kept_baseline(self) -> bool:

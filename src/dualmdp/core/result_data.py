@@ -123,7 +123,7 @@ class ResultData:
             open_states=None if open_states is None else space.states_at(open_states),
             reward_range=found.reward_range and signed_range(found.reward_range, goal.minimize),
             start_value=sign * start_value + 0.0,
-            value_interval=certificate and certificate.value_interval,
+            value_interval=certificate.value_interval if certificate else None,
             discount=units.discount,
             horizon=units.horizon,
             average=goal.objective.average,

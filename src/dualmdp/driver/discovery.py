@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -107,7 +108,7 @@ class Lookout:
             index = states[seed * len(states) // _NUDGED_PAIRS]
             state, action = space.states[index], space.action_of(rng.choice(space.pairs_of(index)))
             with suppress(Exception):  # The run reports a step that fails, in its own turn.
-                arrivals = [self._call(state, action, x) for x in growth.nudged_generators(seed)]
+                arrivals = growth.nudged_calls(partial(self._call, state, action), seed)
                 if growth.barely_differ(arrivals):
                     return (
                         f"step gives real-valued states, such as {show(arrivals[0])}, and no table "

@@ -5,7 +5,9 @@ that there are few, so a problem that passes may still meet the limit later.
 """
 
 import math
+import random
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -33,6 +35,7 @@ _EMPTINESS, _TARGETS = 30, 3
 _TRIES, _PATIENCE = 6, 10
 """The calls behind a move towards a target, and the moves without progress that end the attempt."""
 
+_KEY_WORDS = 624
 _NUDGE = np.uint32(0x12024448)
 """Flipping these bits of a word of a Mersenne Twister's key flips only bit 28 of its output."""
 
@@ -75,7 +78,8 @@ def walks_never_meet(walker: Walker, most: int) -> bool:
             return False
         forks = [(state, t) for state, t in known.items() if t + parting < walker.horizon]
         walks = [forks[i] for i in walker.rng.integers(len(forks), size=width).tolist()]
-        found, calls = {}, walker.stepper.calls
+        found: dict[Hashable, int] = {}
+        calls = walker.stepper.calls
         for age in range(_WALK):
             if not (walks := [(state, t) for state, t in walks if t < walker.horizon]):
                 break
@@ -136,18 +140,30 @@ def long_floats(label: Any) -> list[float]:
     return [x for part in parts if isinstance(part, float | tuple) for x in long_floats(part)]
 
 
-def nudged_generators(seed: int) -> Iterator[np.random.Generator]:
-    """A generator, and two whose continuous draws may differ from its own by about 1e-10.
+def nudged_calls(call: Callable[[np.random.Generator], Any], seed: int) -> list[Any]:
+    """What a call gives with some random numbers, and twice with numbers about 1e-10 from those.
 
-    Such a draw takes two words, and the second gives its last digits. Earlier draws may have taken
-    an odd or an even number of words.
+    A continuous draw takes two words, and the second gives its last digits. Earlier draws may have
+    taken an odd or an even number of words. The global generators are Mersenne Twisters too, so
+    they are set alike, and then put back.
     """
-    for nudged in (slice(0), slice(1, None, 2), slice(0, None, 2)):
-        bits: Any = np.random.MT19937(seed)
-        key = bits.state["state"]["key"]
-        key[nudged] ^= _NUDGE
-        bits.state = {"bit_generator": "MT19937", "state": {"key": key, "pos": 0}}
-        yield np.random.Generator(bits)
+    answers, before = [], (np.random.get_state(legacy=False), random.getstate())  # noqa: NPY002
+    try:
+        for nudged in (slice(0), slice(1, None, 2), slice(0, None, 2)):
+            own, numpys, pythons = keys = np.random.default_rng(seed).integers(
+                2**32, size=(3, _KEY_WORDS), dtype=np.uint32
+            )
+            keys[:, nudged] ^= _NUDGE
+            bits: Any = np.random.MT19937(0)
+            bits.state = {"bit_generator": "MT19937", "state": {"key": own, "pos": 0}}
+            with suppress(ValueError):  # The user has given NumPy another kind.
+                np.random.set_state(("MT19937", numpys, 0))  # noqa: NPY002
+            random.setstate((before[1][0], (*pythons.tolist(), 0), None))
+            answers.append(call(np.random.Generator(bits)))
+    finally:
+        np.random.set_state(before[0])  # noqa: NPY002
+        random.setstate(before[1])
+    return answers
 
 
 def barely_differ(next_states: Sequence[Hashable]) -> bool:

@@ -12,7 +12,6 @@ from dualmdp.core.errors import InputError, show
 from dualmdp.core.labels import (
     LABEL,
     MOST_PAIRS,
-    TRY_FITTED,
     ask,
     in_order,
     is_function,
@@ -203,7 +202,8 @@ def endless(state: Hashable) -> str:
     if type(state).__eq__ is object.__eq__ and not isinstance(state, Enum | None):
         return f"No two {type(state).__name__} objects are equal: use a tuple or a frozen dataclass"
     return (
-        f"Discovery never ends if the state holds a real number or an endless count. {TRY_FITTED}"
+        "Discovery never ends if the state holds a real number or an endless count: for those, and "
+        'for states too many to list, use learn with method="fitted"'
     )
 
 
