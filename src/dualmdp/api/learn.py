@@ -8,6 +8,7 @@ from dualmdp.api.result import Result
 from dualmdp.api.simulator import Simulator
 from dualmdp.core.errors import InputError, show
 from dualmdp.driver.logs import study
+from dualmdp.driver.options import FITTED
 from dualmdp.driver.session import Session
 from dualmdp.io.archive import FilePath
 
@@ -26,6 +27,7 @@ def learn(
     confidence: float = 0.95,
     guarantee: str | None = "asymptotic",
     method: str = "guided",
+    baseline: Any = None,
     noise: str | None = None,
     reward_range: tuple[float, float] | None = None,
     value_range: tuple[float, float] | None = None,
@@ -52,6 +54,7 @@ def learn(
     budget : int, optional
         A hard cap on calls of the step. The default is 256 for each pair, and at least 100,000.
         With a tolerance or a time limit it is 16,384 for each pair, and at least 20 million.
+        For "fitted" it is one million, or ten million with a time limit.
     tolerance : float, optional
         Stop as soon as regret is certified to be at most this. 0 asks for proof of the optimal
         action in every state. It needs `reward_range`, unless the whole step can be traced.
@@ -61,15 +64,20 @@ def learn(
     time_limit : float, optional
         Seconds after which no more calls are started.
     confidence : float
-        The probability with which the certificate holds.
+        The probability with which the certificate holds or, for "fitted", each interval.
     guarantee : {"asymptotic", "rigorous", None}
         The kind of certificate from samples. None skips it, and gets a better policy from a fixed
         budget. A step that is traced whole has an exact one.
-    method : {"guided", "uniform", "streaming", "spd", "spd-printed"}
+    method : {"guided", "uniform", "streaming", "spd", "spd-printed", "fitted"}
         "uniform" samples all pairs alike. "streaming" needs memory only for the pairs, however
         many successors they have. "spd" is Wang and Chen's algorithm, and "spd-printed" the same
-        with the dual radius as their paper prints it. The last three give no certificate, and
-        need a discount below 1.
+        with the dual radius as their paper prints it. These three give no certificate, and
+        need a discount below 1. "fitted" is for states that are numbers or tuples of numbers, too
+        many to list or real-valued. Its policy answers for any state. It gives no bound on regret,
+        but a ``value_interval`` from fresh runs.
+    baseline : policy, optional
+        For "fitted": a rule to start from, in any form that `compare` takes. It is returned unless
+        the fitted policy is shown to be better.
     noise : {"traced", "structured", "independent"}, optional
         The default, "traced", works out a plain step's outcomes and their exact probabilities
         where that is cheaper, and elsewhere uses structured noise. That gives each call the same
@@ -116,6 +124,20 @@ def learn(
             "wrap a step function in Simulator(), "
             "take a ready problem's .simulator, or call solve on a Model"
         )
+    if isinstance(simulator, Simulator) and isinstance(method, str) and method == FITTED:
+        return _fitted(locals())
+    if baseline is not None:
+        raise InputError(
+            "baseline is a rule for method 'fitted' to start from, on a Simulator; to see what "
+            "another method's policy gains over a rule, use compare"
+        )
     if isinstance(simulator, Log):
         return Result.of(study(simulator, locals()))
     return Result.of(Session(simulator, locals()).sample(Result.of))
+
+
+def _fitted(arguments: dict[str, Any]) -> Result:
+    from dualmdp.api.fitted_result import FittedResult
+    from dualmdp.driver.fitted_run import fit
+
+    return FittedResult.of_fit(fit(arguments["simulator"], arguments, FittedResult.of_fit))

@@ -30,6 +30,8 @@ _WITNESSES_AT_ONCE = 8
 
 _REPLAY_SECONDS = 30.0
 
+SAME_STEP_ADVICE = ". If the samples so far still hold, pass same_step=True"
+
 _UNSAID = {
     "average": False,
     "horizon": None,
@@ -68,6 +70,18 @@ def version_for(options: Options) -> int:
     """The oldest format that can hold these options."""
     newer = options.traces or options.has_streams or describe(options).keys() & _UNSAID
     return 2 if newer else archive.version_for(options.goal)
+
+
+def refusal(path: archive.FilePath, reason: str, advice: str = "") -> InputError:
+    return InputError(
+        f"the checkpoint {path} belongs to another run: {reason}. "
+        f"Undo that change, or give another path to start afresh{advice}"
+    )
+
+
+def save_interval(cost: float) -> float:
+    """The seconds between saves that take `cost` seconds each."""
+    return min(max(50 * cost, 1.0), 50.0)
 
 
 @contextmanager
@@ -189,7 +203,7 @@ class Checkpoint:
         crowded = (
             run.method.surveying and run.options.goal.discovering and elapsed < 10 * self._cost
         )
-        if (run.round_over and not crowded) or elapsed > min(max(50 * self._cost, 1.0), 50.0):
+        if (run.round_over and not crowded) or elapsed > save_interval(self._cost):
             with suppress(archive.LockedError):  # A later save may find the file free.
                 self.save(run, last=False)
 
@@ -219,10 +233,8 @@ class Checkpoint:
         self._saved_calls = run.kept_calls
 
     def _refusal(self, reason: str, advice: str = "") -> InputError:
-        return InputError(
-            f"the checkpoint {self._path} belongs to another run: {reason}. "
-            f"Undo that change, or give another path to start afresh{advice}"
-        )
+        assert self._path
+        return refusal(self._path, reason, advice)
 
     def _check_step(self, stored: Snapshot | None, witnesses: Requests, expected: Floats) -> None:
         """The witnesses go first, as they also show what the step changes itself."""
@@ -247,7 +259,7 @@ class Checkpoint:
             reason = f"the step has changed, and gives another outcome for {pair}"
         else:
             return
-        raise self._refusal(reason, ". If the samples so far still hold, pass same_step=True")
+        raise self._refusal(reason, SAME_STEP_ADVICE)
 
     def _replay(self, requests: Requests, expected: Floats) -> int | None:
         """A pair whose witness now has another outcome, if that can be put down to an edit."""

@@ -22,6 +22,9 @@ from dualmdp.io.archive import FilePath
 WHOLE_METHODS = "streaming", "spd", "spd-printed"
 """Those that are not made of parts. They keep no counts, and so give no certificate."""
 
+FITTED = "fitted"
+"""The method that lists no states. It has a run of its own."""
+
 DEFAULT_BUDGET = 256, 100_000
 """Calls per pair, and the least in all, when neither a tolerance nor a time limit is given."""
 
@@ -49,6 +52,22 @@ _WHY_NOT = {
 }
 
 
+_NO_BOUND = (
+    "gives no bound on regret; set its effort by budget or time_limit, and read value_interval"
+)
+_NO_CERTIFICATE = "makes no certificate for that to serve; leave it out"
+_NOT_FITTED = {
+    "tolerance": _NO_BOUND,
+    "rtol": _NO_BOUND,
+    "constraints": "cannot certify a limit; charge a price for the side cost in the reward, and "
+    "check its use with compare",
+    **dict.fromkeys(
+        ["reward_range", "value_range", "longest_run", "side_cost_ranges"], _NO_CERTIFICATE
+    ),
+}
+"""The options that the fitted method refuses, and why."""
+
+
 class Statement(Protocol):
     """What a `Simulator`, a `Model` and a `Log` each say of their problem."""
 
@@ -72,7 +91,12 @@ def _number(valid: Callable[[float], bool], expected: str) -> Callable[[str, Any
 
 
 def _method(name: str, value: Any) -> str | None:
-    return checks.one_of(name, value, (*ALLOCATORS, *WHOLE_METHODS))
+    if checks.one_of(name, value, (*ALLOCATORS, *WHOLE_METHODS, FITTED)) == FITTED:
+        raise InputError(
+            "method 'fitted' is only for learn, on a Simulator. Call learn for each case, and "
+            "use compare to measure policies whose states are too many to list"
+        )
+    return str(value)
 
 
 def _executor(name: str, value: Any) -> Executor:
@@ -168,15 +192,7 @@ def options_for(
     kind: Kind, problem: Statement, arguments: Mapping[str, Any], traceable: bool = False
 ) -> Options:
     """Check those of a verb's arguments that are options. One that would do nothing is refused."""
-    given = {}
-    for name, declared in DECLARED.items():
-        value = arguments.get(name, declared.default)
-        if value is declared.default:
-            continue
-        value = declared.metadata["check"](name, value)
-        if kind not in declared.metadata["kinds"] and not _asks_nothing(value, declared.default):
-            raise InputError(f"{name} concerns sampling, and {_WHY_NOT[kind]}")
-        given[name] = value
+    given = _given(kind, arguments)
     goal = _goal(problem, objective_of(arguments), given)
     options = Options(kind, goal, seed_given="seed" in given, **given)
     if kind == Kind.MODEL:
@@ -193,6 +209,43 @@ def options_for(
     guarantee = options.guarantee if certified else None
     seed = given.get("seed", drawn)
     return replace(options, guarantee=guarantee, seed=seed, unless_traced=obstacle)
+
+
+def fitted_options(problem: Statement, arguments: Mapping[str, Any]) -> Options:
+    """As `options_for`, for the fitted method. It has no use for the simulator's promises."""
+    given = _given(Kind.SIMULATOR, {k: v for k, v in arguments.items() if k != "method"})
+    for name, advice in _NOT_FITTED.items():
+        if given.get(name) not in (None, {}):
+            raise InputError(f"method 'fitted' takes no {name}, as it {advice}")
+    if given.get("guarantee") == "rigorous":
+        raise InputError(f"method 'fitted' has no rigorous guarantee, as it {_NO_BOUND}")
+    if given.get("noise") == "traced":
+        raise InputError("method 'fitted' does not trace the step; leave noise out")
+    goal = _goal(problem, objective_of(arguments), given)
+    if goal.start is None:
+        raise InputError(
+            "method 'fitted' learns the states that runs reach, so it needs start: a state, "
+            "a mapping from states to probabilities, or a function of rng"
+        )
+    fixed = {"method": FITTED, "guarantee": None, "noise": given.get("noise", "structured")}
+    settings = {"seed": secrets.randbits(48)} | given | fixed
+    options = Options(Kind.SIMULATOR, goal, seed_given="seed" in given, **settings)
+    _check_same_step(options)
+    return options
+
+
+def _given(kind: Kind, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that are not left at their defaults, checked one by one."""
+    given = {}
+    for name, declared in DECLARED.items():
+        value = arguments.get(name, declared.default)
+        if value is declared.default:
+            continue
+        value = declared.metadata["check"](name, value)
+        if kind not in declared.metadata["kinds"] and not _asks_nothing(value, declared.default):
+            raise InputError(f"{name} concerns sampling, and {_WHY_NOT[kind]}")
+        given[name] = value
+    return given
 
 
 def _asks_nothing(value: Any, default: Any) -> bool:
@@ -219,13 +272,17 @@ def _goal(problem: Statement, objective: Objective, given: dict[str, Any]) -> Go
     return replace(goal, limits=tuple(limits)) if limits else goal
 
 
-def _check_together(options: Options) -> None:
-    goal = options.goal
+def _check_same_step(options: Options) -> None:
     if options.same_step and options.checkpoint is None:
         raise InputError(
             "same_step tells a checkpoint to accept an edited step; give checkpoint too, "
             "or leave it out"
         )
+
+
+def _check_together(options: Options) -> None:
+    goal = options.goal
+    _check_same_step(options)
     if options.side_cost_ranges and not (goal.limits or goal.duration_range):
         raise InputError(
             "side_cost_ranges serves only constraints and a duration, and there are none; give "

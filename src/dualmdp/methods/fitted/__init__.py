@@ -1,0 +1,1 @@
+"""Fitted policy iteration, for states that are too many to list. `method.py` has the outline."""

@@ -1,0 +1,247 @@
+"""One round of policy iteration: choose states, try actions there, and fit both networks."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from dualmdp.approximation.network import Network
+from dualmdp.core.arrays import Bools, Floats, Ints, offsets
+from dualmdp.core.snapshot import Snapshot, checked
+from dualmdp.core.stepping import tickets
+from dualmdp.methods.fitted import plan
+from dualmdp.methods.fitted.control_variates import UNIFORMS, LuckResponse
+from dualmdp.methods.fitted.points import distinct, hashes, neighbour_order, standardised
+from dualmdp.methods.fitted.policy_fit import fit_policy, order_terms
+from dualmdp.methods.fitted.samples import UNTRIED, Samples
+from dualmdp.methods.fitted.task import Outcomes, Task
+from dualmdp.methods.fitted.value_fit import Bellman, ValueFit
+from dualmdp.methods.fitted.walks import Habits, Scores, Walker, network_scores
+
+_STREAMS = 1 << 28
+
+_SCOUTED = 0.25
+"""The share of new states from short walks out of isolated ones, where a policy learns to return."""
+_SCOUT_STEPS = 20
+_SCOUT_HOLDING = 20
+
+_FIRST_HABITS = Habits(exploring=0.25, restarting=1 / 40)
+_SEARCH_HABITS = Habits(exploring=0.5, holding=50)
+_TELLING_PAIRS = 20
+"""A search for rewards goes on until so many pairs differ from the rest."""
+
+_TOP_UP = 0.2
+"""The most of a round's calls that go on the policy's actions at earlier states."""
+_ON_POLICY = 99
+
+
+@dataclass
+class Learning:
+    """All that the rounds so far have found.
+
+    Attributes
+    ----------
+    policies : list of Network
+        That of each round.
+    walkers : (walkers, inputs) array
+        Where the last walks stopped. They go on from there, as some problems settle slowly.
+    """
+
+    samples: Samples
+    walkers: Floats
+    response: LuckResponse = field(default_factory=LuckResponse)
+    value: ValueFit | None = None
+    policies: list[Network] = field(default_factory=list)
+
+    def snapshot(self) -> Snapshot:
+        return {
+            "samples": self.samples.snapshot(),
+            "walkers": self.walkers,
+            "response": self.response.snapshot(),
+            "value": self.value and self.value.snapshot(),
+            "policies": [policy.snapshot() for policy in self.policies],
+        }
+
+    @classmethod
+    def restored(cls, stored: Snapshot) -> Self:
+        samples = Samples.restored(stored["samples"])
+        return cls(
+            samples,
+            checked(stored["walkers"], float, (-1, len(samples.origin))),
+            LuckResponse.restored(stored["response"]),
+            stored["value"] and ValueFit.restored(stored["value"]),
+            list(map(Network.restored, stored["policies"])),
+        )
+
+
+class Round:
+    """Adds to `learning`. `number` is its place in the plan."""
+
+    def __init__(
+        self,
+        task: Task,
+        learning: Learning,
+        design: plan.Design,
+        number: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._task, self._learning, self._samples = task, learning, learning.samples
+        self._design, self._number, self._rng = design, number, rng
+
+    def open(self, scores: Scores, calls: int, most_calls: int) -> None:
+        """Store the first states. Search further, up to `most_calls`, if they show no goal."""
+        task, walker = self._task, self._walker(scores)
+        end = task.stepper.calls + most_calls
+        count = max(calls // self._design.calls, 4)
+        walk = count * self._design.walk
+        length = plan.walk_length(0, max(walk, task.objective.horizon or 0), task.objective)
+        habits = Habits(_FIRST_HABITS.exploring) if task.objective.horizon else _FIRST_HABITS
+        path, _ = walker.walk(walker.origins(max(walk // length, 1)), length, habits)
+        self.try_actions(walker.pick(path, count), scores)
+        count = max(count // 4, 4)
+        while self._shows_no_goal() and task.stepper.calls + count * self._design.calls < end:
+            walker, walk = self._walker(scores), count * self._design.walk
+            length = min(2 * _SCOUT_STEPS, walk)
+            path, _ = walker.walk(walker.outposts(walk // length, 2), length, _SEARCH_HABITS)
+            self.try_actions(walker.pick(path, count), scores)
+
+    def explore(self, calls: int) -> None:
+        """Store states from walks on the latest policy."""
+        learning, objective = self._learning, self._task.objective
+        calls -= self.top_up(int(_TOP_UP * calls))
+        scores = network_scores(learning.policies[-1])
+        walker, count = self._walker(scores), calls // self._design.calls
+        scouted = int(_SCOUTED * count)
+        if walk := (count - scouted) * self._design.walk:
+            length = plan.walk_length(self._number, walk, objective)
+            points = walker.origins(walk // length)
+            going_on = learning.walkers[: len(points) // 2]
+            points[: len(going_on)] = going_on
+            restarting = (1 - objective.discount) / 4 if objective.discounted else 0.0
+            habits = Habits(plan.exploring(self._number), restarting=restarting)
+            path, points = walker.walk(points, length, habits)
+            learning.walkers = self._rng.permutation(points)
+            chosen = walker.pick(path, count - scouted)
+            if scouts := scouted * self._design.walk // _SCOUT_STEPS:
+                habits = Habits(plan.exploring(self._number) / 2, holding=_SCOUT_HOLDING)
+                path, _ = walker.walk(walker.outposts(scouts, 1), _SCOUT_STEPS, habits)
+                chosen = np.concatenate([chosen, walker.pick(path, scouted)])
+            self.try_actions(chosen, scores)
+
+    def mend(self, strayed: Floats, calls: int) -> None:
+        """Store some of the points to which a policy drifted."""
+        scores = network_scores(self._learning.policies[-1])
+        count = calls // self._design.calls
+        self.try_actions(self._walker(scores).pick(strayed, count), scores)
+
+    def try_actions(self, points: Floats, scores: Scores) -> None:
+        """Store the points, and try the best-scored actions and some others at each."""
+        samples, draws = self._samples, self._design.draws
+        born = len(self._learning.policies)
+        if draws == 1:  # The same call would give the same outcome.
+            points = points[distinct(points)[0]]
+            keys, known = hashes(points), hashes(samples.points)
+            samples.born[np.isin(known, keys)] = born
+            points = points[~np.isin(keys, known)]
+        if not len(points):
+            return
+        points = points[neighbour_order(points)]
+        feasible = self._task.feasible(points)
+        row, actions = np.nonzero(self._shortlist(scores(points, feasible)))
+        states = samples.add_states(points, feasible, self._tickets(len(points)), draws, born)
+        outcomes = self._call(states[row], actions)
+        if draws > 1:
+            self._learn_response(states, row, outcomes)
+
+    def top_up(self, most_calls: int) -> int:
+        """Try the latest policy's action wherever it has not been. Gives the calls that it took."""
+        samples = self._samples
+        favourite = self._preferences().argmax(axis=1)
+        lacking = np.flatnonzero(samples.pair[np.arange(len(samples)), favourite] == UNTRIED)[::-1]
+        states = lacking[samples.draws[lacking].cumsum() <= most_calls]
+        return len(self._call(states, favourite[states]).reward) if len(states) else 0
+
+    def fit(self, width: int) -> None:
+        """`width` is that of the value network, if this round makes it."""
+        learning, samples, task, rng = self._learning, self._samples, self._task, self._rng
+        if learning.value is None:
+            learning.value = ValueFit.initial(samples, task.objective, width, rng)
+        bellman = Bellman(learning.value, samples, task.objective, self._luck_features(), rng)
+        on_policy = self._number >= _ON_POLICY and self._design.draws > 1
+        preferences = self._preferences() if on_policy else None
+        recent = []
+        for _ in range(plan.newton_steps(self._number, len(samples))):
+            bellman.step(plan.inertia(self._number), preferences)
+            recent = [*recent[-1:], bellman.losses()]
+        losses = np.mean(recent, axis=0)  # Successive steps may swing about the solution.
+        policy = fit_policy(
+            learning.policies[-1] if learning.policies else None,
+            samples,
+            losses - losses.min(axis=1, keepdims=True),
+            order_terms(task.labels[: losses.shape[1]]),
+            task.objective.horizon,
+            plan.adam_steps(self._number, len(samples)),
+            rng,
+        )
+        learning.policies.append(policy)
+
+    def _walker(self, scores: Scores) -> Walker:
+        return Walker(self._task, self._samples, scores, self._rng)
+
+    def _preferences(self) -> Floats:
+        feasible = self._samples.pair >= UNTRIED
+        return network_scores(self._learning.policies[-1])(self._samples.points, feasible)
+
+    def _shows_no_goal(self) -> bool:
+        samples, objective = self._samples, self._task.objective
+        telling = samples.ending & (objective.horizon is None)
+        if not objective.total:
+            telling = telling | ~np.isclose(samples.reward, np.median(samples.reward), 1e-12, 0)
+        return bool(telling.sum() < min(_TELLING_PAIRS, len(telling) / 50))
+
+    def _shortlist(self, scores: Floats) -> Bools:
+        """Two thirds by their scores, and the rest at random."""
+        tried = self._design.tried
+        ranks = np.argsort(np.argsort(-scores, axis=1, kind="stable"), axis=1)
+        keys = np.where(ranks < 2 * tried / 3, -1.0, self._rng.random(scores.shape))
+        keys[np.isneginf(scores)] = np.inf
+        return np.asarray((np.argsort(np.argsort(keys, axis=1), axis=1) < tried) & (keys < 1))
+
+    def _tickets(self, count: int) -> Ints:
+        """Neighbours take successive draws of one stream, so that their errors tend to cancel."""
+        if self._task.stepper.is_batched:  # It can take only one draw of a stream at a time.
+            return tickets(self._rng.integers(_STREAMS, size=count), np.zeros(count, np.int64))
+        return tickets(int(self._rng.integers(_STREAMS)), self._design.draws * np.arange(count))
+
+    def _call(self, states: Ints, actions: Ints) -> Outcomes:
+        samples = self._samples
+        owner, luck = samples.calls_for(states)
+        outcomes = self._task.step(samples.points[states[owner]], actions[owner], luck)
+        samples.add_pairs(states, actions, outcomes)
+        return outcomes
+
+    def _learn_response(self, states: Ints, row: Ints, outcomes: Outcomes) -> None:
+        """From the returns of each state's best action. `row` is each pair's place in `states`."""
+        samples, learning, draws = self._samples, self._learning, self._design.draws
+        returns = outcomes.reward
+        if learning.value is not None:
+            ahead = learning.value.function(self._task.objective)(outcomes.points)[:, 0]
+            returns = returns + outcomes.discount * ahead
+            if self._task.objective.average:
+                returns = returns - learning.value.level * outcomes.duration
+        returns = returns.reshape(-1, draws)
+        best = np.lexsort((-returns.mean(axis=1), row))[offsets(np.bincount(row))[:-1]]
+        deviations = returns[best] - returns[best].mean(axis=1, keepdims=True)
+        x = standardised(samples.points, samples.weights())[states].repeat(draws, axis=0)
+        learning.response.learn(self._uniforms(states), deviations.ravel(), x)
+
+    def _luck_features(self) -> Floats:
+        samples = self._samples
+        if self._design.draws == 1:
+            return np.zeros((len(samples), 0))
+        x = standardised(samples.points, samples.weights())
+        uniforms = self._uniforms(np.arange(len(samples)))
+        return self._learning.response.features(uniforms, samples.draws, x)
+
+    def _uniforms(self, states: Ints) -> Floats:
+        return self._task.stepper.uniforms(self._samples.calls_for(states)[1], UNIFORMS)
