@@ -1,12 +1,13 @@
 """A small neural network, which serves both as a value and as a policy's scores for actions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from dualmdp.core.arrays import Floats
+from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.runtime.jit import kernel
 
@@ -58,13 +59,18 @@ class Network:
     """Two hidden layers of `width` units, and a linear term that skips them.
 
     It maps a point p to ``offset + gain * forward(x)``, where
-    ``x = (clip(p, low, high) − centre) / scale``.
+    ``x = (clip(p[columns], low, high) − centre) / scale``. So a column may give several inputs,
+    each of which follows it over another stretch.
 
     Attributes
     ----------
     parameters : float32 array
         Flat, in the order of `Layers`.
     centre, scale, low, high : (inputs,) arrays
+    offset : float or (stages,) array
+        An array is indexed by the point's last column.
+    columns : (inputs,) array or None
+        None takes each column once.
     """
 
     parameters: Floats
@@ -75,10 +81,13 @@ class Network:
     low: Floats
     high: Floats
     gain: float = 1.0
-    offset: float = 0.0
+    offset: float | Floats = 0.0
+    columns: Ints = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
-        shapes = {array.shape for array in (self.centre, self.scale, self.low, self.high)}
+        if self.columns is None:
+            object.__setattr__(self, "columns", np.arange(self.inputs))
+        shapes = {x.shape for x in (self.centre, self.scale, self.low, self.high, self.columns)}
         count = parameter_count(self.inputs, self.width, self.outputs)
         if (
             len(shapes) > 1
@@ -91,12 +100,16 @@ class Network:
     def inputs(self) -> int:
         return len(self.centre)
 
+    @cached_property
+    def point_size(self) -> int:
+        return int(self.columns.max()) + 1
+
     def scaled(self, points: Floats) -> Floats:
         """The float32 inputs of `forward`."""
-        if points.shape[1:] != self.centre.shape:
-            raise ValueError(f"the network takes {self.inputs} inputs")
-        x = np.empty(points.shape, np.float32)
-        _scale(points, self.low, self.high, self.centre, self.scale, x)
+        if points.shape[1:] != (self.point_size,):
+            raise ValueError(f"the network takes points of {self.point_size} numbers")
+        x = np.empty((len(points), len(self.columns)), np.float32)
+        _scale(points, self.columns, self.low, self.high, self.centre, self.scale, x)
         return x
 
     def scores(self, points: Floats) -> Floats:
@@ -105,13 +118,17 @@ class Network:
 
     def __call__(self, points: Floats) -> Floats:
         """(points, outputs) array, from a (points, inputs) array."""
-        return self.offset + self.gain * self.scores(points).astype(float)
+        offset = self.offset
+        if isinstance(offset, np.ndarray):
+            offset = offset[points[:, -1:].astype(np.int64)]
+        return offset + self.gain * self.scores(points).astype(float)
 
     def snapshot(self) -> Snapshot:
-        return dict(vars(self))
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def restored(cls, stored: Snapshot) -> Self:
+        offset = stored["offset"]
         return cls(
             checked(stored["parameters"], np.float32, (-1,)),
             int(stored["width"]),
@@ -121,7 +138,8 @@ class Network:
             np.array(stored["low"], float),  # These two may be infinite.
             np.array(stored["high"], float),
             float(stored["gain"]),
-            float(stored["offset"]),
+            checked(offset, float, (-1,)) if np.ndim(offset) else float(offset),
+            checked(stored["columns"], np.int64, (-1,), low=0),
         )
 
 
@@ -142,11 +160,11 @@ def _forward(parameters: Floats, x: Floats, width: int, outputs: int) -> Floats:
 
 @kernel
 def _scale(
-    points: Floats, low: Floats, high: Floats, centre: Floats, scale: Floats, x: Floats
+    points: Floats, columns: Ints, low: Floats, high: Floats, centre: Floats, scale: Floats, x: Floats
 ) -> None:
     for i in range(len(points)):
         for j in range(len(centre)):
-            x[i, j] = (min(max(points[i, j], low[j]), high[j]) - centre[j]) / scale[j]
+            x[i, j] = (min(max(points[i, columns[j]], low[j]), high[j]) - centre[j]) / scale[j]
 
 
 @kernel
