@@ -160,7 +160,13 @@ def _forward(parameters: Floats, x: Floats, width: int, outputs: int) -> Floats:
 
 @kernel
 def _scale(
-    points: Floats, columns: Ints, low: Floats, high: Floats, centre: Floats, scale: Floats, x: Floats
+    points: Floats,
+    columns: Ints,
+    low: Floats,
+    high: Floats,
+    centre: Floats,
+    scale: Floats,
+    x: Floats,
 ) -> None:
     for i in range(len(points)):
         for j in range(len(centre)):

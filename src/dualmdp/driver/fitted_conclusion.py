@@ -58,7 +58,9 @@ def _untested_notes(interrupted: bool, keeps_baseline: bool) -> list[str]:
     cause = "The run was stopped" if interrupted else "The time limit passed"
     if keeps_baseline:
         return [f"{cause} before any policy was shown to beat the baseline, so that is returned."]
-    return [f"{cause} before the policy was tested, so its value is not known; compare measures it."]
+    return [
+        f"{cause} before the policy was tested, so its value is not known; compare measures it."
+    ]
 
 
 def _tested_notes(verdict: Verdict) -> list[str]:

@@ -98,7 +98,9 @@ class Journal:
             return pieces[0]
         columns = [np.concatenate([getattr(each, name) for each in pieces]) for name in _COLUMNS]
         side = {
-            name: np.concatenate([each.side_costs.get(name, np.zeros(len(each))) for each in pieces])
+            name: np.concatenate(
+                [each.side_costs.get(name, np.zeros(len(each))) for each in pieces]
+            )
             for name in dict.fromkeys(name for each in pieces for name in each.side_costs)
         }
         return replace(self._steps(columns, side), stopped=pieces[-1].stopped)
@@ -106,4 +108,6 @@ class Journal:
     def _steps(self, columns: list[Any], side: dict[str, Floats]) -> Steps:
         name = self._stepper.goal.duration
         duration = None if name is None else side.get(name, np.zeros(0))
-        return Steps(**dict(zip(_COLUMNS, columns, strict=True)), side_costs=side, duration=duration)
+        return Steps(
+            **dict(zip(_COLUMNS, columns, strict=True)), side_costs=side, duration=duration
+        )

@@ -121,7 +121,9 @@ class _Pace:
             per_call = (now - began) / (stepper.calls - calls)
         else:
             per_call = seconds_left / max(stepper.affordable(), 1) + _FITTING_SECONDS
-            per_call = _FITTING_SECONDS if calls + stepper.affordable() >= stepper.budget else per_call
+            per_call = (
+                _FITTING_SECONDS if calls + stepper.affordable() >= stepper.budget else per_call
+            )
         more = max(int(_PLANNED * seconds_left / max(per_call, 1e-9)), 0)
         return min(stepper.calls + more, stepper.budget), now > self._began + _HURRIED * self._limit
 

@@ -179,6 +179,12 @@ class Bellman:
         system = _System(self._fit.network, self._x, chosen, next_x)
         self._solve(system, residual, charge, inertia)
         self._evaluate()
+        if self._endless and (mean_charge := self._weights @ self._charge[pairs]):
+            # Inertia leaves a constant in the residuals. It belongs to the level.
+            residual = self._returns[pairs] - self._h
+            rise = self._weights @ (residual - self._luck.luck_in(residual)) / mean_charge
+            self._fit.level += rise * self._fit.network.gain
+            self._returns -= rise * self._charge
 
     def _solve(self, system: "_System", residual: Floats, charge: Floats, inertia: float) -> None:
         fit, weights = self._fit, self._weights
