@@ -83,7 +83,7 @@ class Fitted:
         return self.learning.policies[-1 if self.position.winner is None else self.position.winner]
 
     def pilot(self) -> Floats:
-        """Walk a little at random. Gives the outcomes, which are the same in any run of this seed."""
+        """Walk a little at random. Gives the outcomes, which depend on the seed alone."""
         task, rng = self.task, np.random.default_rng([self._seed])
         points, path, rewards = task.starts(_PILOT, rng), [], []
         for _ in range(_PILOT):

@@ -1,4 +1,4 @@
-"""How the budget is divided. The figures were tuned on lost sales, criss-cross and two of Gymnasium's."""
+"""How the budget is divided, as tuned on the problems of `benchmarks.fitted`."""
 
 import math
 from dataclasses import dataclass

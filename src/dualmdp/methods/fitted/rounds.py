@@ -21,7 +21,7 @@ from dualmdp.methods.fitted.walks import Habits, Scores, Walker, network_scores
 _STREAMS = 1 << 28
 
 _SCOUTED = 0.25
-"""The share of new states from short walks out of isolated ones, where a policy learns to return."""
+"""The share of new states from short walks out of isolated ones. A policy must learn to return."""
 _SCOUT_STEPS = 20
 _SCOUT_HOLDING = 20
 
