@@ -62,7 +62,7 @@ def fit(
                 on_calls=lambda calls: update(calls, budget, None),
             ) as stepper,
         ):
-            rule = None if baseline is None else as_rule(baseline, stepper)
+            rule = None if baseline is None else as_rule(baseline, stepper, "baseline")
             method = Fitted(Task(stepper), options.seed, options.confidence, rule)
             _check_budget(method, options)
             roots = stepper.roots | {

@@ -89,8 +89,10 @@ def least_budget(least_trial: int, has_baseline: bool, objective: Objective) -> 
     return learning + least_trial * (2 if has_baseline else 1)
 
 
-def inertia(number: int) -> float:
-    return _falling(_INERTIA, number)
+def inertia(number: int, objective: Objective) -> float:
+    """A step need not look further ahead than half of what the criterion does."""
+    least = max(_INERTIA[1], 2 * (1 - objective.discount), 2 / (objective.horizon or math.inf))
+    return _falling((_INERTIA[0], min(least, _INERTIA[0])), number)
 
 
 def exploring(number: int) -> float:

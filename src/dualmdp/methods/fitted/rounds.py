@@ -32,7 +32,8 @@ _TELLING_PAIRS = 20
 
 _TOP_UP = 0.2
 """The most of a round's calls that go on the policy's actions at earlier states."""
-_ON_POLICY = 99
+_ON_POLICY = 2
+_SLIP = 0.25
 
 
 @dataclass
@@ -109,8 +110,10 @@ class Round:
         """Store states from walks on the latest policy."""
         learning, objective = self._learning, self._task.objective
         calls -= self.top_up(int(_TOP_UP * calls))
-        scores = network_scores(learning.policies[-1])
-        walker, count = self._walker(scores), calls // self._design.calls
+        scores, end = network_scores(learning.policies[-1]), self._task.stepper.calls + calls
+        tried = np.minimum((self._samples.pair >= UNTRIED).sum(axis=1), self._design.tried)
+        each = self._design.walk + self._design.draws * (self._samples.weights() @ tried)
+        walker, count = self._walker(scores), int(calls / each)
         scouted = int(_SCOUTED * count)
         if walk := (count - scouted) * self._design.walk:
             length = plan.walk_length(self._number, walk, objective)
@@ -126,7 +129,7 @@ class Round:
                 habits = Habits(plan.exploring(self._number) / 2, holding=_SCOUT_HOLDING)
                 path, _ = walker.walk(walker.outposts(scouts, 1), _SCOUT_STEPS, habits)
                 chosen = np.concatenate([chosen, walker.pick(path, scouted)])
-            self.try_actions(chosen, scores)
+            self.try_actions(self._rng.permutation(chosen), scores, end - self._task.stepper.calls)
 
     def mend(self, strayed: Floats, calls: int) -> None:
         """Store some of the points to which a policy drifted."""
@@ -134,7 +137,7 @@ class Round:
         count = calls // self._design.calls
         self.try_actions(self._walker(scores).pick(strayed, count), scores)
 
-    def try_actions(self, points: Floats, scores: Scores) -> None:
+    def try_actions(self, points: Floats, scores: Scores, most_calls: float = np.inf) -> None:
         """Store the points, and try the best-scored actions and some others at each."""
         samples, draws = self._samples, self._design.draws
         born = len(self._learning.policies)
@@ -143,10 +146,12 @@ class Round:
             keys, known = hashes(points), hashes(samples.points)
             samples.born[np.isin(known, keys)] = born
             points = points[~np.isin(keys, known)]
-        if not len(points):
-            return
-        points = points[neighbour_order(points)]
         feasible = self._task.feasible(points)
+        costs = draws * np.minimum(feasible.sum(axis=1), self._design.tried)
+        if not (count := int((costs.cumsum() <= most_calls).sum())):
+            return
+        order = neighbour_order(points[:count])
+        points, feasible = points[order], feasible[order]
         row, actions = np.nonzero(self._shortlist(scores(points, feasible)))
         states = samples.add_states(points, feasible, self._tickets(len(points)), draws, born)
         outcomes = self._call(states[row], actions)
@@ -169,9 +174,9 @@ class Round:
         bellman = Bellman(learning.value, samples, task.objective, self._luck_features(), rng)
         on_policy = self._number >= _ON_POLICY and self._design.draws > 1
         preferences = self._preferences() if on_policy else None
-        recent = []
+        slip, recent = _SLIP if bellman.is_about_survival() else 0.0, []
         for _ in range(plan.newton_steps(self._number, len(samples))):
-            bellman.step(plan.inertia(self._number), preferences)
+            bellman.step(plan.inertia(self._number, task.objective), preferences, slip)
             recent = [*recent[-1:], bellman.losses()]
         losses = np.mean(recent, axis=0)  # Successive steps may swing about the solution.
         policy = fit_policy(

@@ -97,6 +97,12 @@ class Samples:
     def transitions(self) -> Sparse:
         return sparse(offsets(self.entries), self.successor, self.carry, len(self.successors))
 
+    def pair_states(self) -> Ints:
+        state, action = np.nonzero(self.pair >= 0)
+        states = np.empty(len(state), np.int64)
+        states[self.pair[state, action]] = state
+        return states
+
     def box(self) -> tuple[Floats, Floats]:
         """The least and the most of each input in the stored states."""
         return self.points.min(axis=0), self.points.max(axis=0)

@@ -11,6 +11,7 @@ from dualmdp.core.arrays import Floats, Ints
 from dualmdp.evidence.rollouts import roll_out
 from dualmdp.methods.fitted.samples import Samples
 from dualmdp.methods.fitted.task import Task
+from dualmdp.methods.fitted.walks import network_scores
 
 Rule = Callable[[int, Floats, Floats], Ints]
 """From a stage, states and a uniform number for each, to the stepper's numbers of actions."""
@@ -26,18 +27,18 @@ _PROBABLY = 0.5
 """Standard errors by which an earlier policy must beat the last. The second is for steps without
 noise, whose policies differ more from round to round."""
 
+_BEYOND_DOUBT = 5.0
+"""The same for a policy beside a baseline whose value the runs cannot bound."""
+
 _KEPT_VISITS = 20_000
 
 
 def as_rule_of(task: Task, network: Network) -> Rule:
-    """The rule that runs the very policy which the user would get."""
-    policy, stepper = task.policy(network), task.stepper
+    scores = network_scores(network)
 
     def rule(stage: int, states: Floats, luck: Floats) -> Ints:
-        if not stepper.per_state:
-            return network.scores(inputs_of(states, stage, task.objective.horizon)).argmax(axis=1)
-        chosen = policy.choose(stage, task.form.labels(states))
-        return np.array(list(map(stepper.action_number, chosen)), np.int64)
+        points = inputs_of(states, stage, task.objective.horizon)
+        return task.numbers_of(points, scores(points, task.feasible(points)).argmax(axis=1))
 
     return rule
 
@@ -55,8 +56,6 @@ class Watched:
         kept = states[self._rng.random(len(states)) < self._chance]
         self._points.append(inputs_of(kept, stage, self._task.objective.horizon))
         self._stages.append(np.full(len(kept), stage))
-        if self._task.stepper.per_state and not self._task.positional:
-            self._task.feasible(states)  # New labels are numbered there, so that a resume can too.
         return self._rule(stage, states, luck)
 
     @property
@@ -139,6 +138,9 @@ def final_test(
     if baseline:
         gain = runs.gain(0, 1, risk)
         kept = not gain.low > 0
+        if runs.doubt(1) and not (runs.doubt(0) or rules[0].drifts(samples)):
+            # An unstable baseline has no interval, but these runs can still show that it loses.
+            kept = kept and not gain.mean > _BEYOND_DOUBT * gain.error
         returned = 1 if kept else 0
         comparison = BaselineComparison(
             runs.value(1, risk).mean, gain.mean, (gain.low, gain.high), kept

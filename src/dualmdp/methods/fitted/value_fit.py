@@ -23,7 +23,7 @@ import numpy as np
 import scipy.linalg
 
 from dualmdp.approximation.network import Network, forward, layers
-from dualmdp.core.arrays import Bools, Floats, Ints, Sparse
+from dualmdp.core.arrays import Bools, Floats, Ints, Sparse, sparse
 from dualmdp.core.objective import Objective
 from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.methods.fitted.control_variates import LuckFilter
@@ -121,9 +121,7 @@ def _base(stages: Floats | Ints, objective: Objective) -> Floats:
 def _charges(samples: Samples, objective: Objective) -> Floats:
     if objective.average:
         return samples.duration
-    state, action = np.nonzero(samples.pair >= 0)
-    stages = np.empty(len(state))
-    stages[samples.pair[state, action]] = samples.points[state, -1]
+    stages = samples.points[samples.pair_states(), -1]
     carried = samples.transitions().sum(axis=1)
     charge = _base(stages, objective) - carried * _base(stages + 1, objective)
     return np.where(np.abs(charge) < 1e-12, 0.0, charge)
@@ -155,36 +153,65 @@ class Bellman:
         self._most_value = self._bound_on_value()
         self._evaluate()
 
+    def is_about_survival(self) -> bool:
+        """Whether all that matters is not to end: each step pays the same, and an end no more."""
+        samples = self._samples
+        going_on = samples.reward[~samples.ending]
+        if self._objective.average or not len(going_on) or np.ptp(going_on):
+            return False
+        ends = samples.reward[samples.ending]
+        return bool(
+            len(ends)
+            and going_on[0] >= 0
+            and ends.max() <= going_on[0]
+            and samples.draws.max() == 1
+        )
+
     def losses(self) -> Floats:
         """(states, actions) array: each return below the state's best, infinite if not tried."""
-        returns = self._by_state(self._returns)
+        returns = self._by_state(self._returns + self._above_bound)
         return np.asarray((returns.max(axis=1, keepdims=True) - returns) * self._fit.network.gain)
 
-    def step(self, inertia: float, preferences: Floats | None = None) -> None:
-        """Move towards the value of the tried actions that are most preferred, or else best."""
-        ranks = self._by_state(self._returns)
-        if preferences is not None:
-            ranks = np.where(self._samples.pair >= 0, preferences, -np.inf)
-        pairs = self._samples.pair[np.arange(len(ranks)), ranks.argmax(axis=1)]
-        residual, charge = self._returns[pairs] - self._h, self._charge[pairs]
-        residual -= self._luck.luck_in(residual)
-        chosen = self._transitions[pairs]
-        next_x = self._next_x[chosen.indices]
-        capped = self._capped[chosen.indices]
+    def step(self, inertia: float, preferences: Floats | None, slip: float) -> None:
+        """Move towards the value of the tried actions that are most preferred, or else best.
+
+        With the chance `slip`, the next best action is taken instead.
+        """
+        policy = self._policy(preferences, slip)
+        chosen, charge = policy @ self._transitions, policy @ self._charge
+        next_x, capped = self._next_x[chosen.indices], self._capped[chosen.indices]
         if self._capped_by_bound:
-            charge = charge + self._transitions[pairs] @ self._capped
+            charge = charge + chosen @ self._capped
             chosen.data[capped] = 0.0
         else:
             next_x[capped] = self._x[self._h.argmax()]
         system = _System(self._fit.network, self._x, chosen, next_x)
-        self._solve(system, residual, charge, inertia)
+        self._solve(system, self._residuals(policy), charge, inertia)
         self._evaluate()
-        if self._endless and (mean_charge := self._weights @ self._charge[pairs]):
+        if self._endless and (mean_charge := self._weights @ (policy @ self._charge)):
             # Inertia leaves a constant in the residuals. It belongs to the level.
-            residual = self._returns[pairs] - self._h
-            rise = self._weights @ (residual - self._luck.luck_in(residual)) / mean_charge
+            rise = self._weights @ self._residuals(policy) / mean_charge
             self._fit.level += rise * self._fit.network.gain
             self._returns -= rise * self._charge
+
+    def _rivals(self, preferences: Floats | None) -> Ints:
+        """(states, 2) array: the pairs that rank first and second, or the only one twice."""
+        pair = self._samples.pair
+        ranks = self._by_state(self._returns) if preferences is None else preferences
+        order = np.argsort(np.where(pair >= 0, -ranks, np.inf), axis=1, kind="stable")
+        rivals = np.take_along_axis(pair, order[:, [0, min(1, pair.shape[1] - 1)]], axis=1)
+        return np.where(rivals >= 0, rivals, rivals[:, :1])
+
+    def _policy(self, preferences: Floats | None, slip: float) -> Sparse:
+        """(states, pairs) matrix of probabilities."""
+        chances = [1 - slip, slip] if slip else [1.0]
+        taken = self._rivals(preferences)[:, : len(chances)]
+        starts = len(chances) * np.arange(len(taken) + 1)
+        return sparse(starts, taken.ravel(), np.tile(chances, len(taken)), len(self._returns))
+
+    def _residuals(self, policy: Sparse) -> Floats:
+        residuals = policy @ self._returns - self._h
+        return np.asarray(residuals - self._luck.luck_in(residuals))
 
     def _solve(self, system: "_System", residual: Floats, charge: Floats, inertia: float) -> None:
         fit, weights = self._fit, self._weights
@@ -229,6 +256,10 @@ class Bellman:
         self._capped = ahead > cap
         now = (self._samples.reward - fit.level * self._charge) / network.gain
         self._returns = now + self._transitions @ np.minimum(ahead, cap)
+        # Among next states that all reach the bound, the network still tells which is safest.
+        self._above_bound: Floats | float = 0.0
+        if self._capped_by_bound:
+            self._above_bound = self._transitions @ (np.clip(ahead, cap, self._h.max()) - cap)
 
     def _normalise(self) -> None:
         """Keep the network's outputs near a mean of 0 and a spread of 1, with the same value."""
