@@ -17,6 +17,7 @@ from dualmdp.core.objective import Objective, objective_of
 from dualmdp.core.solution import Status
 from dualmdp.core.sweep_data import SweepData
 from dualmdp.driver.exact import Exact, WarmStart
+from dualmdp.driver.options import FITTED, only_for_learn
 from dualmdp.driver.session import Session
 from dualmdp.io import export
 from dualmdp.io.archive import FilePath
@@ -100,6 +101,8 @@ def sweep(problem: Any, **arguments: Any) -> Sweep:
     >>> found.changes
     (Change(state=1, before='wait', after='cut', between=(0.5, 0.9)),)
     """
+    if isinstance(method := arguments.get("method"), str) and method == FITTED:
+        raise only_for_learn()
     swept = swept_in(arguments, problem)
     if not _shares_samples(problem, swept):
         return _collect(swept, _one_by_one(problem, swept.variants))

@@ -74,4 +74,4 @@ def _tested_notes(verdict: Verdict) -> list[str]:
         )
     if verdict.doubt:
         notes.append(f"The policy's value has no interval, as {verdict.doubt}.")
-    return notes
+    return [*notes, *([f"In the final test, {verdict.remark}."] if verdict.remark else [])]

@@ -27,6 +27,9 @@ DEFAULT_BUDGET, DEFAULT_CAP = 1_000_000, 10_000_000
 _BYTES_PER_CALL, _BYTES_PER_PART = 40, 20
 """The most that a fit holds at once, if no two calls lead to the same state."""
 
+_AUDIT_CALLS = 32
+"""So few fall within the pilot, which a resumed run makes again, so both runs count alike."""
+
 _FITTING_SECONDS = 1e-5
 """For each call, until a round has been timed."""
 _PLANNED, _HURRIED = 0.7, 0.8
@@ -65,6 +68,7 @@ def fit(
             rule = None if baseline is None else as_rule(baseline, stepper, "baseline")
             method = Fitted(Task(stepper), options.seed, options.confidence, rule)
             _check_budget(method, options)
+            stepper.plan_audit(_AUDIT_CALLS)
             roots = stepper.roots | {
                 "actions and terminal": simulator.state_rules,
                 "start": options.goal.start,

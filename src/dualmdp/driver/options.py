@@ -90,13 +90,17 @@ def _number(valid: Callable[[float], bool], expected: str) -> Callable[[str, Any
     return partial(checks.number, valid=valid, expected=expected)
 
 
-def _method(name: str, value: Any) -> str | None:
+def _method(name: str, value: Any) -> str:
     if checks.one_of(name, value, (*ALLOCATORS, *WHOLE_METHODS, FITTED)) == FITTED:
-        raise InputError(
-            "method 'fitted' is only for learn, on a Simulator. Call learn for each case, and "
-            "use compare to measure policies whose states are too many to list"
-        )
+        raise only_for_learn()
     return str(value)
+
+
+def only_for_learn() -> InputError:
+    return InputError(
+        "method 'fitted' is only for learn, on a Simulator. Call learn for each case, and use "
+        "compare to measure policies whose states are too many to list"
+    )
 
 
 def _executor(name: str, value: Any) -> Executor:

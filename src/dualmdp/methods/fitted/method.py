@@ -25,8 +25,7 @@ from dualmdp.methods.fitted.samples import Samples
 from dualmdp.methods.fitted.task import Task
 from dualmdp.methods.fitted.walks import Scores, random_scores
 
-_PILOT = 8
-"""Its walkers, and the steps of each."""
+_PILOT_WALKERS, _PILOT_STEPS = 16, 8
 
 _RACED = 1, 2, 4, 7
 """The policies in the race, counted back from the last."""
@@ -85,11 +84,11 @@ class Fitted:
     def pilot(self) -> Floats:
         """Walk a little at random. Gives the outcomes, which depend on the seed alone."""
         task, rng = self.task, np.random.default_rng([self._seed])
-        points, path, rewards = task.starts(_PILOT, rng), [], []
-        for _ in range(_PILOT):
+        points, path, rewards = task.starts(_PILOT_WALKERS, rng), [], []
+        for _ in range(_PILOT_STEPS):
             path.append(points)
             actions = random_scores(rng)(points, task.feasible(points)).argmax(axis=1)
-            outcomes = task.step(points, actions, fresh_tickets(rng, _PILOT))
+            outcomes = task.step(points, actions, fresh_tickets(rng, len(points)))
             rewards.append(outcomes.reward)
             points = np.where(outcomes.ended[:, None], path[0], outcomes.points)
         task.settle_labels(np.concatenate(path))

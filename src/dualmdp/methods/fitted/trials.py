@@ -113,6 +113,7 @@ class Verdict:
     value: float
     interval: tuple[float, float]
     doubt: str | None
+    remark: str | None
     visited: Floats
     unfamiliar: float
     side_costs: dict[str, float] = field(default_factory=dict)
@@ -150,6 +151,7 @@ def final_test(
         value.mean,
         (value.low, value.high),
         runs.doubt(returned),
+        runs.remark(returned),
         rules[returned].points,
         rules[0].unfamiliar(samples) if rules[0].drifts(samples) else 0.0,
         {name: runs.side_cost(returned, name, risk).mean for name in runs.side_names},

@@ -180,10 +180,10 @@ class SourceStepper(ABC):
     def uniforms(self, tickets: Ints, count: int) -> Floats:
         return leading_uniforms(self._registers, tickets, count)
 
-    def plan_audit(self) -> int:
+    def plan_audit(self, most_calls: int = _MOST_AUDIT_CALLS) -> int:
         """Before the first call, arrange a search for hidden state. Gives its most calls."""
         self._audit = Audit(self.source, self.dispatcher.seconds_left())
-        calls = min(int(_AUDIT_SHARE * self.budget), _MOST_AUDIT_CALLS)
+        calls = min(int(_AUDIT_SHARE * self.budget), most_calls)
         self._audit_calls = calls if self.source.observer and calls >= _LEAST_AUDIT_CALLS else 0
         return self._audit_calls
 
