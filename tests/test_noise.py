@@ -165,7 +165,7 @@ def test_short_cuts_give_numpys_own_numbers():
     def draws(r):
         assert r.bit_generator.state  # Reading it keeps the call on one stream.
         whole = [r.integers(1), r.integers(-3, 4), r.integers(-(2**29), 2**30 - 1), r.choice(5)]
-        return [*whole, r.uniform(1, 2.5), r.triangular(-1, 0.5, 3), *r.random(2)]
+        return [*whole, r.uniform(1, 2.5), r.triangular(-1, 0.5, 3), *r.random(2), r.random(())]
 
     numpys = calls(draws, range(200), replace(STRUCTURED, inverted=False))
     np.testing.assert_allclose(calls(draws, range(200)), numpys, rtol=1e-13)

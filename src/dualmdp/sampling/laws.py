@@ -8,8 +8,7 @@ Parameters that are extreme or invalid are left to NumPy, which also raises its 
 import math
 from bisect import bisect_right
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cache, cached_property, wraps
+from functools import cache, wraps
 from types import FrameType
 from typing import Any
 
@@ -32,28 +31,20 @@ _TABLE_DEVIATIONS, _TABLE_TAIL = 10, 40
 and variance / mean. A geometric tail falls by a factor e in about that ratio, and e⁻⁴⁰ < 2⁻⁵²."""
 
 
-@dataclass(frozen=True)
 class Law:
-    """A distribution's name in NumPy, and how many parameters it has."""
+    """A distribution's name in NumPy, its number in `quantiles`, and its count of parameters."""
 
-    name: str
-    parameters: int
-    kind: type = float
-    tables: dict[tuple[float, float], list[float]] = field(default_factory=dict)
-    arrays: dict[tuple[float, float], Floats] = field(default_factory=dict)
-
-    @cached_property
-    def number(self) -> int:
-        return int(getattr(quantiles, self.name.upper().replace("STANDARD_T", "STUDENT")))
-
-    @cached_property
-    def bounds(self) -> tuple[float, ...]:
-        return tuple(bound for pair in quantiles.BOUNDS[self.number] for bound in pair)
+    def __init__(self, name: str, number: int, parameters: int, kind: type = float) -> None:
+        self.name, self.number, self.parameters, self.kind = name, number, parameters, kind
+        self.bounds = tuple(float(end) for ends in quantiles.BOUNDS[number] for end in ends)
+        self.is_tabled = quantiles.POISSON <= number <= quantiles.NEGATIVE_BINOMIAL
+        self.tables: dict[tuple[float, float], list[float]] = {}
+        self.arrays: dict[tuple[float, float], Floats] = {}
 
     def table(self, first: float, second: float) -> list[float] | None:
         """The whole CDF of a count, while it is short and the parameters seen so far are few."""
         table = self.tables.get((first, second))
-        if table is None and len(self.tables) < _MOST_TABLES and self.name != "geometric":
+        if table is None and len(self.tables) < _MOST_TABLES:
             mean, variance = quantiles.count_moments(self.number, float(first), float(second))
             tail = _TABLE_TAIL * max(variance / (mean or 1), 1)
             length = int(mean + _TABLE_DEVIATIONS * math.sqrt(variance) + tail)
@@ -65,13 +56,20 @@ class Law:
         return table
 
 
-_POISSON, _GEOMETRIC = Law("poisson", 1, int), Law("geometric", 1, int)
-_BINOMIAL, _NEGATIVE_BINOMIAL = Law("binomial", 2, int), Law("negative_binomial", 2, int)
-_NORMAL, _LOGNORMAL = Law("normal", 2), Law("lognormal", 2)
-_EXPONENTIAL, _WEIBULL = Law("exponential", 1), Law("weibull", 1)
-_PARETO, _RAYLEIGH = Law("pareto", 1), Law("rayleigh", 1)
-_GAMMA, _CHISQUARE = Law("gamma", 2), Law("chisquare", 1)
-_BETA, _STUDENT = Law("beta", 2), Law("standard_t", 1)
+_POISSON = Law("poisson", quantiles.POISSON, 1, int)
+_BINOMIAL = Law("binomial", quantiles.BINOMIAL, 2, int)
+_NEGATIVE_BINOMIAL = Law("negative_binomial", quantiles.NEGATIVE_BINOMIAL, 2, int)
+_GEOMETRIC = Law("geometric", quantiles.GEOMETRIC, 1, int)
+_NORMAL = Law("normal", quantiles.NORMAL, 2)
+_LOGNORMAL = Law("lognormal", quantiles.LOGNORMAL, 2)
+_EXPONENTIAL = Law("exponential", quantiles.EXPONENTIAL, 1)
+_WEIBULL = Law("weibull", quantiles.WEIBULL, 1)
+_PARETO = Law("pareto", quantiles.PARETO, 1)
+_RAYLEIGH = Law("rayleigh", quantiles.RAYLEIGH, 1)
+_GAMMA = Law("gamma", quantiles.GAMMA, 2)
+_CHISQUARE = Law("chisquare", quantiles.CHISQUARE, 1)
+_BETA = Law("beta", quantiles.BETA, 2)
+_STUDENT = Law("standard_t", quantiles.STUDENT, 1)
 
 
 @cache
@@ -120,6 +118,8 @@ class InvertingGenerator(CallGenerator):
                 return self._streams.uniform()
             if type(size) is int and 0 <= size <= self.most_inverted:
                 return self._streams.uniforms(size, size)
+            if type(size) is tuple and not size:  # As from `choice`.
+                return np.array(self._streams.uniform())
         self._streams.select(size)
         return super().random(size, dtype, out)
 
@@ -140,7 +140,8 @@ class InvertingGenerator(CallGenerator):
         endpoint: bool = False,
     ) -> Any:
         least, end = (0, low) if high is None else (low, high)
-        is_usual = size is None and dtype is np.int64 and endpoint is False
+        is_one = size is None or (type(size) is tuple and not size)
+        is_usual = is_one and dtype is np.int64 and endpoint is False
         if not (is_usual and type(least) is type(end) is int and -(2**30) < least < end < 2**30):
             self._streams.select(size)
             return super().integers(low, high, size, dtype, endpoint)
@@ -150,14 +151,14 @@ class InvertingGenerator(CallGenerator):
             scaled = int(self._streams.uniform() * 2**32) * width
             if scaled & 0xFFFFFFFF >= 2**32 % width:
                 break
-        return np.int64(least + (scaled >> 32))
+        return (np.int64 if size is None else np.array)(least + (scaled >> 32))
 
     def choice(
         self, a: Any, size: Any = None, replace: bool = True, *more: Any, **options: Any
     ) -> Any:
         if not replace:  # Otherwise NumPy calls `random` or `integers`.
             self._streams.select(size)
-        return super().choice(a, size, replace, *more, **options)
+        return np.random.Generator.choice(self, a, size, replace, *more, **options)
 
     def triangular(self, left: Any, mode: Any, right: Any, size: Any = None) -> Any:
         numbers = type(left) in _NUMBERS and type(mode) in _NUMBERS and type(right) in _NUMBERS
@@ -171,7 +172,7 @@ class InvertingGenerator(CallGenerator):
 
     def poisson(self, lam: Any = 1.0, size: Any = None) -> Any:
         if size is None and type(lam) in _NUMBERS:
-            table = _POISSON.tables.get((lam, 0))
+            table = _POISSON.tables.get((lam, 0.0))
             if table:
                 return bisect_right(table, self._streams.uniform(lam))
         return self._draw(_POISSON, size, lam)
@@ -246,7 +247,7 @@ class InvertingGenerator(CallGenerator):
     def standard_t(self, df: Any, size: Any = None) -> Any:
         return self._draw(_STUDENT, size, df)
 
-    def _draw(self, law: Law, size: Any, first: Any, second: Any = 0) -> Any:
+    def _draw(self, law: Law, size: Any, first: Any, second: Any = 0.0) -> Any:
         """The stream of a draw must not depend on whether its table has been made."""
         least, most, low, high = law.bounds
         numbers = type(first) in _NUMBERS and type(second) in _NUMBERS
@@ -254,12 +255,13 @@ class InvertingGenerator(CallGenerator):
             return self._draw_each(law, size, first, second)
         # A binomial's trials are a running count, and only its chance can name a source.
         parameter = first if law.parameters == 1 else second if law.kind is int else (first, second)
-        table = law.kind is int and law.table(first, second)
+        table = law.is_tabled and law.table(first, second)
         if size is None:
             u = self._streams.uniform(parameter, 3)
             if table:
                 return bisect_right(table, u)
-            return law.kind(_invert()(law.number, u, first, second, self._quick))
+            drawn = _invert()(law.number, u, first, second, self._quick)
+            return drawn if law.kind is float else int(drawn)
         is_flat = type(size) is int and 0 <= size <= self.most_inverted
         shape = size if is_flat else _shape(size)
         if not is_flat and (shape is None or math.prod(shape) > self.most_inverted):

@@ -8,7 +8,7 @@ from dualmdp.sampling.sites import Path, Site, site_of
 
 _DEEPEST = 40
 """No route has more frames, so that a recursive step does not make ever new ones."""
-_MOST_CALLERS = 256
+_MOST_CALLERS = 4096
 """Bounds the memory of a step that compiles new code in each call."""
 _KEY_MASK = 2**60 - 1
 

@@ -20,8 +20,8 @@ import numpy as np
 
 from dualmdp.sampling.reads.code import CONSTANT_LOADS
 
-_LIBRARIES = ("numpy.", "scipy.", "pandas.", "random.", "dualmdp.sampling.laws.")
-_GLOBAL_GENERATORS = "dualmdp.sampling.global"
+_LIBRARIES = ("numpy.", "scipy.", "pandas.", "random.")
+_OUR_GENERATORS = ("dualmdp.sampling.laws", "dualmdp.sampling.global")
 _SHORT_HELPER = 60
 """Instructions in a function of a few lines, such as one that counts successes. A longer one with a
 loop may be a whole simulation, which each action calls from a place of its own."""
@@ -63,6 +63,7 @@ class Site:
     process : int
         If it runs once in each instance of a generator function, a key for that function. Else 0.
     is_generator_expression : bool
+        Each run of it is like a vector draw.
     loops : frozenset of range
         The offsets that each loop around it covers.
     literals : frozenset
@@ -102,11 +103,11 @@ def site_of(frame: FrameType) -> Site:
 @lru_cache(4096)
 def _site_at(identity: int, code: CodeType, offset: int, module: str) -> Site:
     """`identity` is for the cache, as the code of two functions may compare equal."""
-    if f"{module}.".startswith((*_LIBRARIES, _GLOBAL_GENERATORS)):
+    if f"{module}.".startswith((*_LIBRARIES, *_OUR_GENERATORS)):
         return Site(code, is_library=True)
     if module.startswith("dualmdp.") and not module.startswith("dualmdp.problems."):
         return Site(code, is_ours=True)
-    function = _Function(code)
+    function = _function(identity, code)
     # The offset of one call changes as Python specialises the code, but its span does not.
     span = _span(list(code.co_positions())[offset // 2])
     call = _Call(function, span)
@@ -207,7 +208,8 @@ class _Function:
 
     def computed(self, in_loops_only: bool, by_calls: bool = True) -> set[str]:
         """The variables and attributes that are assigned the result of arithmetic or of a call."""
-        names, result = set(), False
+        names: set[str] = set()
+        result = False
         for i in self.instructions:
             counts = not in_loops_only or any(i.offset in loop for loop in self.loops)
             if result and counts and i.opname.startswith("STORE_"):
@@ -216,6 +218,11 @@ class _Function:
             if i.opname != "SWAP" and not (i.opname == "LOAD_FAST" and i.argval == "self"):
                 result = _is_arithmetic(i) or (by_calls and i.opname in _CALLS)
         return names
+
+
+@lru_cache(64)
+def _function(identity: int, code: CodeType) -> _Function:
+    return _Function(code)
 
 
 class _Call:

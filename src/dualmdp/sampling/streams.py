@@ -109,7 +109,7 @@ class Streams:
             last = self._met.get(~key)
             if last is None or last[0] is not frame:
                 last = self._met[~key] = frame, hash((last[1] if last else key, 0))
-            return last[1]  # type: ignore[no-any-return]
+            return last[1]
         if (process := route.site.process) and key == route.key:
             # A customer's draws stay its own, also if another's are left out or come first.
             number = self._met.get(frame)
