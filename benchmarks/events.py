@@ -17,7 +17,8 @@ from benchmarks.yardstick import Yardstick, calls_to_stay_below
 
 MODES = {"no certificate": {"guarantee": None}, "with a certificate": {}}
 PLUG_IN_SEEDS = 200
-IN_SIMPY = "call centre", "production line"
+SLOW = "call centre", "depot"
+"""These steps get half the seeds, and are certified only if ``--problem`` names them."""
 
 
 @cache
@@ -68,9 +69,9 @@ def regret_of_run(name, mode, per_pair, seed):
 
 def savings(chosen, run):
     """A saving is infinite if no seed had any regret, which only calls for more seeds."""
-    names, per_pair, runs = chosen.problem, chosen.calls, {}
+    names, per_pair, runs = chosen.problem or list(EVENTS), chosen.calls, {}
     for name, mode in product(names, chosen.mode):
-        seeds = range(chosen.seeds // 2 if name in IN_SIMPY else chosen.seeds)
+        seeds = range(chosen.seeds // 2 if name in SLOW else chosen.seeds)
         runs |= {(name, mode, per_pair, seed): None for seed in seeds}
     regrets = {key: [] for key in product(names, chosen.mode)}
     for job, regret in zip(runs, run(regret_of_run, runs), strict=True):
@@ -100,7 +101,7 @@ def calls_to_certify(name):
 
 
 def certify(chosen, run):
-    names = chosen.problem
+    names = chosen.problem or [name for name in EVENTS if name not in SLOW]
     found = dict(zip(names, run(calls_to_certify, [(name,) for name in names]), strict=True))
     rows = [[marked(name), rounded(calls), f"{true:.1e}"] for name, (calls, true) in found.items()]
     for title, group in groups_of(names).items():
@@ -143,7 +144,7 @@ def _seconds(work, *arguments, **keywords):
 def draws(chosen, run, per_pair=32):
     """Processor time beside a bare loop on NumPy's generator. It always runs alone."""
     rows = []
-    for name in chosen.problem:
+    for name in chosen.problem or EVENTS:
         truth, counting = yardstick(name), CountingGenerator(np.random.PCG64(0))
         bare_loop(name, 4, counting)
         drawn, calls = counting.drawn / (4 * truth.pairs), per_pair * truth.pairs
@@ -160,10 +161,10 @@ if __name__ == "__main__":
     parts = {"saving": savings, "certify": certify, "draws": draws}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*")
-    parser.add_argument("--problem", nargs="+", choices=EVENTS, default=list(EVENTS))
+    parser.add_argument("--problem", nargs="+", choices=EVENTS)
     parser.add_argument("--mode", nargs="+", choices=MODES, default=list(MODES))
     parser.add_argument("--calls", type=int, default=128, help="per pair, for the saving")
-    parser.add_argument("--seeds", type=int, default=12, help="halved for the SimPy models")
+    parser.add_argument("--seeds", type=int, default=12, help="halved for the slowest steps")
     parser.add_argument("--alone", action="store_true")
     chosen = parser.parse_args()
     for part in chosen.parts or parts:
