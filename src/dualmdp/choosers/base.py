@@ -1,8 +1,8 @@
 """What a chooser is, and the two simplest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, TypeAlias
 
 import numpy as np
 
@@ -24,6 +24,10 @@ class Choice:
     estimate: PolicyEstimate
     solution: Solution
     use: LimitedUse | None = None
+
+
+Refiner: TypeAlias = Callable[[Choice], Choice | None]
+"""Gives a better choice on the same estimate, if it finds one."""
 
 
 class Chooser(Protocol):

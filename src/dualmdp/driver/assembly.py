@@ -1,6 +1,7 @@
 """Which noise, method and parts go with which options."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from dualmdp.allocation.base import AllocationRule, Survey
@@ -13,6 +14,7 @@ from dualmdp.certificates.bound import Certifier
 from dualmdp.certificates.rigorous import Rigorous
 from dualmdp.choosers.base import Chooser, Given, Maximiser, Optimal
 from dualmdp.choosers.constrained import WithinLimits
+from dualmdp.choosers.smoothing import smoothed
 from dualmdp.core.policies import GivenPolicy
 from dualmdp.core.space import Space
 from dualmdp.driver.options import Kind, Options
@@ -92,7 +94,12 @@ def compose(
         first_calls = power_of_two_within(max(min(first_calls, mean / 2), mean * rule.floor))
     allocator, certifier = ALLOCATORS[options.method](rule), _certifier(options, noise)
     reach = Reach(goal, evidence.counts)
-    return Composed(goal, evidence, chooser, certifier, allocator, Survey(first_calls), reach)
+    # A tolerance or a limit is met by the policy that the samples were gathered to prove.
+    refiner = None
+    if isinstance(chooser, Optimal) and not options.has_tolerance:
+        refiner = partial(smoothed, one_sequence=not evidence.counts.interleaved)
+    survey = Survey(first_calls)
+    return Composed(goal, evidence, chooser, certifier, allocator, survey, reach, refiner)
 
 
 def _certifier(options: Options, noise: Noise) -> Certifier | None:

@@ -129,10 +129,7 @@ class Run:
             self._check_states()
             with naming(self.space.states):
                 self._look, self._looked_at = self.method.look(number), self.told
-            start, bound = self.space.distribution(self.options.goal.start), self._shown_bound()
-            values = self._look.solution.value[: len(start)]
-            value = float(start @ np.where(np.isnan(values) | (start == 0), 0.0, values))
-            self.history[number:] = [Round(self._spent, value, bound.regret if bound else None)]
+            self.history[number:] = [self._round(self._look)]
         return self._look
 
     @property
@@ -152,7 +149,10 @@ class Run:
 
     def conclude(self, interrupted: bool = False, waiting: bool = False) -> Conclusion:
         """Where the run stands. If it is `waiting`, more outcomes are to come."""
-        options, solution, bound = self.options, self.look().solution, self._shown_bound()
+        look, history = self.look(), self.history
+        if look.refine and (refined := look.refine()):
+            look, history = refined, [*history[:-1], self._round(refined)]
+        options, solution, bound = self.options, look.solution, self._shown_bound(look)
         faults = []
         if solution.fault:
             faults.append(self._explained(solution.fault))
@@ -181,7 +181,7 @@ class Run:
             status,
             calls=self._spent,
             seed=options.seed,
-            history=tuple(self.history),
+            history=tuple(history),
         )
         if bound:
             ranges = bound.estimate.model.ranges
@@ -193,7 +193,7 @@ class Run:
                 open_states=np.unique(open_states % len(start)),
                 reward_range=(float(ranges.low), float(ranges.high)),
             )
-        notes = notes_on(found, options, self.look().bound, self._can_learn_more)
+        notes = notes_on(found, options, look.bound, self._can_learn_more)
         return replace(found, notes=(*faults, *notes))
 
     def snapshot(self) -> Snapshot:
@@ -227,9 +227,15 @@ class Run:
         if "side costs" in stored:
             self._side_costs.restore(stored["side costs"])
 
-    def _shown_bound(self) -> Bound | None:
-        """The present look's bound, unless something that it rests on is missing."""
-        look = self._look
+    def _round(self, look: Look) -> Round:
+        start, bound = self.space.distribution(self.options.goal.start), self._shown_bound(look)
+        values = look.solution.value[: len(start)]
+        value = float(start @ np.where(np.isnan(values) | (start == 0), 0.0, values))
+        return Round(self._spent, value, bound.regret if bound else None)
+
+    def _shown_bound(self, look: Look | None = None) -> Bound | None:
+        """The bound of this look or the present one, unless something it rests on is missing."""
+        look = look or self._look
         if not (look and look.bound and self._founded and look.solution.within_limits):
             return None
         return look.bound if look.bound.regret < np.inf and not look.bound.contradicted else None

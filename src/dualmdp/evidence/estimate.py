@@ -34,7 +34,7 @@ class Selection(Enum):
     DIRECT = auto()
     """It was picked to make this payoff large."""
     INDIRECT = auto()
-    """It was picked with other payoffs of the same outcomes in mind too."""
+    """It was picked with other payoffs, or those of other states, in mind too."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a run needs of a method."""
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from dualmdp.certificates.bound import Bound
@@ -9,10 +10,15 @@ from dualmdp.core.transitions import Schedule, Transitions
 
 
 class Look(NamedTuple):
-    """The best answer so far, and a bound on its regret if the method has a certifier."""
+    """The best answer so far, and a bound on its regret if the method has a certifier.
+
+    `refine` may give a better answer from the same outcomes. That one is only reported: no call and
+    no stop depends on it.
+    """
 
     solution: Solution
     bound: Bound | None = None
+    refine: "Callable[[], Look | None] | None" = None
 
 
 class Method(Protocol):

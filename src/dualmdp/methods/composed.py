@@ -7,7 +7,7 @@ import numpy as np
 from dualmdp.allocation.base import Allocator, Situation, Survey
 from dualmdp.allocation.reach import Reach
 from dualmdp.certificates.bound import Bound, Certifier, bound_by
-from dualmdp.choosers.base import Choice, Chooser
+from dualmdp.choosers.base import Choice, Chooser, Refiner
 from dualmdp.core.arrays import Floats, Ints
 from dualmdp.core.goal import Goal
 from dualmdp.core.snapshot import Snapshot, checked
@@ -26,6 +26,8 @@ class Composed:
 
     Attributes
     ----------
+    refiner : Refiner or None
+        Has the last word on a policy that is reported.
     choice : Choice or None
         That of the last look, until the next outcome comes.
     """
@@ -37,6 +39,7 @@ class Composed:
     allocator: Allocator
     survey: Survey
     reach: Reach
+    refiner: Refiner | None = None
     choice: Choice | None = None
     _bound: Bound | None = None
     _guess: Floats = field(default_factory=lambda: np.zeros(0))
@@ -71,9 +74,19 @@ class Composed:
 
         estimates = self.evidence.estimates(self.goal)
         choice = self.choice = self.chooser.choose(estimates, self._guess, certify)
-        if self.certifier:
-            self._bound = choice.use.bound() if choice.use else certify(choice.estimate)
-        return Look(self.reach.reported(choice.solution), self._bound)
+
+        def answer(chosen: Choice) -> Look:
+            bound = None
+            if self.certifier:
+                bound = chosen.use.bound() if chosen.use else certify(chosen.estimate)
+            return Look(self.reach.reported(chosen.solution), bound)
+
+        def refine() -> Look | None:
+            better = self.refiner(choice) if self.refiner else None
+            return answer(better) if better else None
+
+        solution, self._bound, _ = answer(choice)
+        return Look(solution, self._bound, refine)
 
     def snapshot(self) -> Snapshot:
         own = {"survey": list(astuple(self.survey)), "guess": self._guess}
