@@ -19,7 +19,11 @@ from dualmdp.core.space import Space
 from dualmdp.evidence.estimate import Estimate, PolicyEstimate, Selection
 
 # These were chosen on the simulations of benchmarks/event_problems.py that are not held out.
-_WINDOW, _FEWEST_STATES = 16, 5
+_NEAR, _FAR, _FURTHEST = 16, 6, 128
+"""A window has the nearest states, and a few more out to this rank. On a fine grid it takes those
+to tell a gentle curve from labels that do not matter."""
+
+_FEWEST_STATES = 5
 _CLOSE, _LARGEST_SHIFT = 4.0, 1.5
 """In standard errors: a contest's own, and the steadier one that its neighbours share in."""
 
@@ -33,7 +37,7 @@ _OVERSTATED = np.array([1 / 8, 1 / 4, 1 / 2, 1])
 """Stretches of one Sobol' sequence overstate the variance of the whole, by an unknown factor."""
 
 _MOST_PAIRS, _MOST_CONTESTS = 20_000, 500
-"""A contest takes about 0.3 ms. Among more pairs, that many would make little difference."""
+"""A contest takes about 0.5 ms. Among more pairs, that many would make little difference."""
 
 _LEAST_VARIANCE, _VAST = 1e-4, 1e6
 """Limits on a neighbour's numbers, in units of the contest's, that keep the algebra accurate."""
@@ -136,7 +140,9 @@ def _nearest(places: Floats, states: Ints) -> Ints:
     """The window of each of `states`, which begins with itself."""
     from scipy.spatial import KDTree
 
-    return np.asarray(KDTree(places).query(places[states], min(_WINDOW, len(places)))[1])
+    far = np.geomspace(_NEAR, np.clip(len(places), _NEAR, _FURTHEST), _FAR + 1).round()
+    ranks = np.union1d(np.arange(1, _NEAR), far.astype(int))
+    return np.asarray(KDTree(places).query(places[states], ranks[ranks <= len(places)])[1])
 
 
 def _same_action(model: Estimate, pairs: Ints, near: Ints) -> Ints:
