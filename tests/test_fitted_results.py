@@ -1,18 +1,20 @@
 import json
-import subprocess
-import sys
 import zipfile
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import dualmdp as dm
 from dualmdp.approximation.conclusion import BaselineComparison
+from dualmdp.cli.app import app
 from dualmdp.core.state_form import StateForm
 from dualmdp.report.used_parts import UsedParts
 from tests.fitted_tools import linear, nearest, result_of
 
+STORED = Path(__file__).parent / "stored"
 STATES = np.random.default_rng(0).integers(6, size=(3000, 3))
 BEATEN, KEPT = (BaselineComparison(3.0, 2.0, (-1.0, 4.0), kept) for kept in (False, True))
 
@@ -125,6 +127,24 @@ def test_a_loaded_policy_answers_only_once_it_has_its_actions(tmp_path):
         stored(shelf(), tmp_path, actions=room)
 
 
+def test_states_keep_their_fields_without_their_class(tmp_path):
+    class Local(NamedTuple):
+        stock: int
+
+    def actions(state):
+        return range(state.stock + 1)
+
+    result = result_of(nearest([0], 8.0, Local(0), actions_of=actions), [1, 2])
+    assert stored(result, tmp_path, actions=actions).policy[np.array([[3]])].tolist() == [3]
+
+
+def test_a_file_of_this_format_still_opens():
+    result = dm.load(STORED / "result-fitted-2.dmdp", actions=lambda stock: range(9 - stock[0]))
+    table = result.to_frame()
+    assert result.policy[list(table.stage), list(table.state)].tolist() == list(table.action)
+    assert result.gain_interval[0] > 0 and result.value[0, (0, 0)] == pytest.approx(17.794310)
+
+
 def test_a_kept_baseline_is_the_policy_and_must_be_given_again(tmp_path):
     def rule(state):
         return {0: 0.25, 1: 0.75} if state[1] else state[2] // 2
@@ -154,7 +174,26 @@ def test_plots_and_the_page_keep_labels_as_text(tmp_path):
     assert (action.get_xlabel(), action.get_ylabel()) == ("stock", "due")
 
 
-def test_the_command_line_reports_on_a_stored_result(tmp_path):
-    shelf(room).save(tmp_path / "plan.dmdp")
-    subprocess.run([sys.executable, "-m", "dualmdp", "report", tmp_path / "plan.dmdp"], check=True)
+JOB = """
+import dualmdp as dm
+sim = dm.Simulator(lambda x, a, rng: (rng.random(), a * (x - 0.5)), actions=2, start=0.5)
+def never(x):
+    return 0
+"""
+
+
+def test_the_command_line_learns_stores_reports_and_compares(tmp_path):
+    def run(*words):
+        done = CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False)
+        assert done.exit_code == 0
+        return done.stdout
+
+    (job := tmp_path / "sign_job.py").write_text(JOB)
+    plan, problem = tmp_path / "plan.dmdp", [f"{job}:sim", "--horizon", 4, "--seed", 0, "--json"]
+    fitted = "--method", "fitted", "--baseline", f"{job}:never", "--budget", 6000
+    found = json.loads(run("learn", *problem, *fitted, "--out", plan))
+    assert found["certificate"] is None and found["gain"] == pytest.approx(3 / 8, abs=0.1)
+    run("report", plan)
     assert "No bound is claimed" in (tmp_path / "plan.html").read_text()
+    policies = "--policy", f"{job}:never", "--policy", f"new={plan}"
+    assert "new" in run("compare", *problem, *policies, "--budget", 4000)

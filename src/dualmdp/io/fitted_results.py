@@ -1,5 +1,6 @@
 """A fitted result as a table, as JSON and in a stored file."""
 
+from collections import namedtuple
 from dataclasses import asdict, astuple
 from typing import Any, TypeVar
 
@@ -43,7 +44,7 @@ def save(found: FittedData, path: archive.FilePath) -> None:
     taken = {action: number for number, action in enumerate(dict.fromkeys(visits.actions))}
     fitted = {
         "example": label_codes.encode(found.form.example),
-        "names": found.form.names,
+        "fields": _fields(found.form.example),
         "actions vary": policy.actions_of is not None,
         "value": value and value.snapshot(),
         "comparison": found.comparison and astuple(found.comparison),
@@ -69,9 +70,7 @@ def save(found: FittedData, path: archive.FilePath) -> None:
 
 def restored(kind: type[Kind], state: Snapshot) -> Kind:
     fitted, units = state["fitted"], Units(state["discount"], state["horizon"], state["duration"])
-    form = StateForm(label_codes.decode(fitted["example"]))
-    # A named tuple's class may be unknown here, and its fields still name the parts.
-    form.names = tuple(str(name) for name, _ in zip(fitted["names"], form.names, strict=True))
+    form = StateForm(_with_fields(label_codes.decode(fitted["example"]), fitted["fields"]))
     actions_of = lost_actions if fitted["actions vary"] else None
     policy: Any = KeptBaseline(None, form, actions_of, units.horizon)
     if "policy" in fitted:
@@ -96,6 +95,24 @@ def restored(kind: type[Kind], state: Snapshot) -> Kind:
         comparison=comparison,
         visits=_visits(fitted, form, units.horizon),
     )
+
+
+def _fields(state: Any) -> Any:
+    """For a tuple, the names of its fields if it has any, and then the same for each part."""
+    if not isinstance(state, tuple):
+        return None
+    return [getattr(state, "_fields", None), *map(_fields, state)]
+
+
+def _with_fields(state: Any, fields: Any) -> Any:
+    """A named tuple whose class is not loaded gets one like it: `actions` may read its fields."""
+    if not isinstance(state, tuple):
+        return state
+    names, *inner = fields
+    kind = type(state)
+    if names and kind is tuple:
+        kind = namedtuple("State", names, rename=True)  # type: ignore[misc]
+    return tuple.__new__(kind, map(_with_fields, state, inner))
 
 
 def _visits(fitted: Snapshot, form: StateForm, horizon: int | None) -> Visits:

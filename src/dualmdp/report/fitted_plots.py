@@ -159,7 +159,7 @@ def _bars(axes: Any, names: list[Any], shares: Floats, title: str) -> None:
 
 
 def _history(history: list[tuple[int, float]], result: FittedData, axes: Any) -> None:
-    axes.semilogx(*zip(*history, strict=True), "o-", markersize=3)
-    plain_log_ticks(axes.xaxis)
+    axes.plot(*zip(*history, strict=True), "o-", markersize=3)
+    axes.xaxis.set(major_locator=MaxNLocator(3), major_formatter="{x:,.0f}")
     name = "cost" if result.minimize else "value"
     axes.set(title=f"The fit's own estimate of the {name}", xlabel="calls")
