@@ -14,7 +14,7 @@ import argparse
 import json
 import time
 from collections import defaultdict
-from itertools import product
+from itertools import product, takewhile
 from pathlib import Path
 from statistics import median
 
@@ -139,13 +139,14 @@ def curves_in(folder):
 def ratios(peer, fitted):
     """The peer's best gap, and its calls and seconds over those of the first fit that is as good.
 
-    Nothing is interpolated between budgets, which is in the peer's favour.
+    Every larger fit must be as good too, and nothing is interpolated. Both favour the peer.
     """
     best = min(peer, key=lambda point: point["gap"])
-    match = next((point for point in fitted if point["gap"] <= best["gap"]), None)
-    if match is None:
+    as_good = list(takewhile(lambda point: point["gap"] <= best["gap"], reversed(fitted)))
+    if not as_good:
         return [f"{best['gap']:.3g}", f"{best['budget']:,.0f}", "never", "", ""]
-    savings = [rounded(best[field] / match[field]) for field in ("calls", "seconds")]
+    match, more = as_good[-1], "at least " if len(as_good) == len(fitted) else ""
+    savings = [more + rounded(best[field] / match[field]) for field in ("calls", "seconds")]
     return [f"{best['gap']:.3g}", f"{best['budget']:,.0f}", f"{match['budget']:,.0f}", *savings]
 
 
