@@ -121,7 +121,7 @@ class Network:
         offset = self.offset
         if isinstance(offset, np.ndarray):
             offset = offset[points[:, -1:].astype(np.int64)]
-        return offset + self.gain * self.scores(points).astype(float)
+        return np.asarray(offset + self.gain * self.scores(points).astype(float))
 
     def snapshot(self) -> Snapshot:
         return {field.name: getattr(self, field.name) for field in fields(self)}

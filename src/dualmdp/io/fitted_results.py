@@ -109,9 +109,8 @@ def _with_fields(state: Any, fields: Any) -> Any:
     if not isinstance(state, tuple):
         return state
     names, *inner = fields
-    kind = type(state)
-    if names and kind is tuple:
-        kind = namedtuple("State", names, rename=True)  # type: ignore[misc]
+    is_lost = names and type(state) is tuple
+    kind: Any = namedtuple("State", names, rename=True) if is_lost else type(state)
     return tuple.__new__(kind, map(_with_fields, state, inner))
 
 

@@ -157,7 +157,7 @@ def nudged_calls(call: Callable[[np.random.Generator], Any], seed: int) -> list[
             bits: Any = np.random.MT19937(0)
             bits.state = {"bit_generator": "MT19937", "state": {"key": own, "pos": 0}}
             with suppress(ValueError):  # The user has given NumPy another kind.
-                np.random.set_state(("MT19937", numpys, 0))  # noqa: NPY002
+                np.random.set_state(("MT19937", numpys, 0, 0, 0.0))  # noqa: NPY002
             random.setstate((before[1][0], (*pythons.tolist(), 0), None))
             answers.append(call(np.random.Generator(bits)))
     finally:
