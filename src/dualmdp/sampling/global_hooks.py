@@ -239,12 +239,11 @@ def _forwarder() -> int:
 
 
 def _after_fork() -> None:
-    """A process that a step forks draws as it would without us, and may find the lock held."""
+    """A forked process goes on from NumPy's state, and Python reseeds its own generator."""
     global _lock
-    _lock = threading.RLock()
-    for diversion in list(_open):
-        diversion.close()
-    _thread.targets = None
+    _lock = threading.RLock()  # Another thread may have held it.
+    if _thread.targets is not None:
+        random.seed(os.urandom(16))
 
 
 if hasattr(os, "register_at_fork"):
