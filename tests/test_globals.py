@@ -229,7 +229,7 @@ def test_all_is_put_back_after_a_failure_and_the_run_resumes(failure, tmp_path):
     assert kept[0] == (np.random.poisson, random.random, np.random.normal)
     resumed = learn(shop(demand), checkpoint=tmp_path / "c", **options)
     whole = learn(shop(demand), noise="structured", budget=600)
-    assert resumed.start_value == pytest.approx(whole.start_value, rel=1e-2)
+    assert same_result(resumed, whole)
 
 
 def test_another_thread_keeps_its_own_numbers():

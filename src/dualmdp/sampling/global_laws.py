@@ -49,7 +49,7 @@ class FedRandomState(np.random.RandomState):
         self._ordinary.set_state(state)
         self._hand_over()
 
-    def get_state(self, legacy: bool = True) -> Any:  # type: ignore[override]
+    def get_state(self, legacy: bool = True) -> Any:
         self.seed(np.frombuffer(self.rng.bytes(16), np.uint32))
         return self._ordinary.get_state(legacy)
 
@@ -156,7 +156,7 @@ class FedRandom(random.Random):
 
     def expovariate(self, *arguments: Any, **options: Any) -> float:
         if len(arguments) == 1 and not options and _is_positive(arguments[0]):
-            return self.rng.exponential(1 / arguments[0])
+            return float(self.rng.exponential(1 / arguments[0]))
         return super().expovariate(*arguments, **options)
 
     def gammavariate(self, alpha: float, beta: float) -> float:
