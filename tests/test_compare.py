@@ -13,6 +13,7 @@ from scipy import stats
 import dualmdp as dm
 from benchmarks.compare import CASES, always, misses
 from dualmdp.evidence.rollouts.intervals import Sample, interval_of
+from tests.fitted_tools import nearest
 from tests.test_cli import run as run
 
 SURE = {"confidence": 0.9999, "seed": 0}
@@ -33,7 +34,10 @@ LEVELS = {"today": lambda held: 12 - held, "new": lambda held: max(5 - held, 0)}
 
 def of_case(name, **options):
     case = CASES[name]()
-    return case, dm.compare(case.policies, case.simulator, **case.options | SURE | options)
+    simulator = case.simulator
+    if name.startswith("queue"):  # To compile it would take longer than to run it.
+        simulator = dm.Simulator(simulator.step, actions=2, start=0, minimize=True)
+    return case, dm.compare(case.policies, simulator, **case.options | SURE | options)
 
 
 @pytest.mark.parametrize("name", MATCHES)
@@ -116,6 +120,17 @@ def test_every_form_of_policy_is_followed(tmp_path):
         assert exact[name].value == truth and not misses(found[name].value_interval, truth)
         assert exact[name].gain == pytest.approx(truth - staged.start_value, abs=1e-9)
     assert found["table"].gain == 0 and found["mapping"].value == found["mixing"].value
+
+
+def test_a_fitted_policy_is_the_rule_that_it_stands_for():
+    fitted = nearest([-1.0], 12, 0, count=13, actions_of=lambda held: range(13 - held))
+    found = dm.compare({"rule": LEVELS["today"], "fitted": fitted}, SHOP, horizon=5, budget=1000)
+    assert found["fitted"].value == found["rule"].value
+
+
+def test_a_time_limit_ends_the_runs():
+    found = dm.compare(LEVELS, SHOP, horizon=5, budget=10**9, time_limit=0.2)
+    assert found.calls < 10**9 and found.status != "interrupted"
 
 
 def test_a_seed_repeats_on_any_workers():

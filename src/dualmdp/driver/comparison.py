@@ -182,8 +182,8 @@ def _notes(names: list[Hashable], runs: Runs) -> Iterator[str]:
     for doubt, each in whose.items():
         if doubt:
             yield (
-                f"The interval of {show(each)[1:-1]} is open, and the figure beside it is only "
-                f"what the runs showed: {doubt}. More calls may close it."
+                f"For {show(each)[1:-1]} the interval is open, and the figure is only what the "
+                f"runs showed: {doubt}. More calls may close it."
             )
     for number, name in enumerate(names):
         if remark := runs.remark(number):

@@ -83,6 +83,10 @@ def _verdict(found: ComparisonData, name: str, first: str, score: Score) -> str:
         return f"{name} is worth the same as {first}."
     if found.exact:
         return f"Neither {name} nor {first} has a finite value."
+    if math.isinf(high - low) and abs(score.gain) > 0:
+        way = "better" if score.gain > 0 else "worse"
+        amount = found.units.amount(abs(score.gain), ".3g")
+        return f"In these runs {name} did {way} than {first} by {amount}, but that may not hold."
     return f"The runs do not show whether {name} is better or worse than {first}."
 
 

@@ -82,8 +82,8 @@ class Chains(Runs):
 
     def _run(self) -> None:
         policies = len(self._rules)
-        scouts = min(int(_SCOUTING_SHARE * self._budget / (policies * LEAST_STEPS)), _MOST_SCOUTS)
-        self._runs = max(scouts, self._few())
+        scouts = int(_SCOUTING_SHARE * self._expected_calls() / (policies * LEAST_STEPS))
+        self._runs = max(min(scouts, _MOST_SCOUTS), self._few())
         starts = self._starts(self._runs)
         if (terminal := self._stepper.ends(starts)[0]).any():
             (state,) = self._stepper.form.labels(starts[terminal][:1])
@@ -123,9 +123,6 @@ class Chains(Runs):
 
     def _few(self) -> int:
         calls = self._expected_calls() // len(self._rules)
-        if not self.steps:  # Until the first step, nothing is known of the pace.
-            calls = min(self._budget // len(self._rules), _STEPS_PER_RUN * _MOST_SCOUTS)
-            calls = max(calls, self._expected_calls() // len(self._rules))
         least = min(max(calls // LEAST_STEPS, LEAST_RUNS), _FEW_RUNS)
         return max(int(math.sqrt(calls / _STEPS_PER_RUN)), least)
 

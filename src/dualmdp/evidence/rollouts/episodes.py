@@ -17,7 +17,7 @@ import numpy as np
 from dualmdp.core.arrays import Bools, Floats, Ints
 from dualmdp.core.goal import Goal
 from dualmdp.core.stepping import OutOfCalls, States, Stepper, Steps
-from dualmdp.evidence.rollouts.intervals import LEAST_RUNS, Sample
+from dualmdp.evidence.rollouts.intervals import LEAST_RUNS, Sample, count_differing
 from dualmdp.evidence.rollouts.runs import REWARD, Payoff, Rule, Runs, pair, payoffs_of
 
 MOST_RUNS = 1 << 22
@@ -55,7 +55,7 @@ def _steps_to(weight: float, discount: float) -> int:
 
 
 def _has_tail(run: Ints) -> Bools:
-    return (run < LEAST_RUNS) | (run % _TAIL_EVERY == 0)
+    return np.asarray((run < LEAST_RUNS) | (run % _TAIL_EVERY == 0))
 
 
 class _Tally:
@@ -79,7 +79,7 @@ class _Tally:
 
     @property
     def size(self) -> Floats:
-        return np.maximum(np.maximum(-self.low, self.high), 0.0)
+        return np.asarray(np.maximum(-self.low, self.high).clip(min=0.0))
 
 
 @dataclass
@@ -120,7 +120,7 @@ class _Wave:
     def __init__(self, first: int, size: int, policies: int) -> None:
         rows = policies * size
         self.size, self.stage = size, 0
-        self.tallies = {REWARD: _Tally(rows, REWARD)}
+        self.tallies: dict[Payoff, _Tally] = {REWARD: _Tally(rows, REWARD)}
         self.live = np.arange(rows)
         self.has_tail = np.tile(_has_tail(np.arange(first, first + size)), policies)
         self.weight, self.weights, self.lost = np.ones(rows), np.zeros(rows), np.zeros(rows)
@@ -142,7 +142,7 @@ class Episodes(Runs):
         self._accounts = [_Account() for _ in rules]
         self._costs = np.zeros(0)
         """The calls that each run took, of the policies that are still going."""
-        self._planned = planned_length(self._goal, self._budget // len(rules))
+        self._planned: int | None = None
         self._longest = self._longest_wait = 0
         self._least_patience = math.inf
 
@@ -166,6 +166,7 @@ class Episodes(Runs):
         )
 
     def _run(self) -> None:
+        self._planned = planned_length(self._goal, self._expected_calls() // len(self._rules))
         while going := [i for i, account in enumerate(self._accounts) if not account.unfinished]:
             if not (size := self._wave_size(len(going))):
                 return
@@ -334,14 +335,16 @@ class Episodes(Runs):
         bias = [self._bias(payoff, i) for i in policies]
         records = [self._record(payoff, i) for i in policies]
         unseen = [self._unseen(payoff, record.low, record.high) for record in records]
-        sizes = (np.abs(self._totals(payoff, i, runs)).max() for i in range(len(self._rules)))
+        size = max(np.abs(self._totals(payoff, i, runs)).max() for i in range(len(self._rules)))
         if other is None:
-            return Sample(totals[0], pair(bias[0]), pair(unseen[0]), float(max(sizes)))
+            return Sample(totals[0], pair(bias[0]), pair(unseen[0]), float(size))
+        # A policy whose runs all but always agree may have a rare outcome that the other hides.
+        presumed = size * 0.5 ** min(map(count_differing, totals))
         return Sample(
             totals[0] - totals[1],
             pair(bias[0] + bias[1][::-1]),
-            pair(np.maximum(unseen[0], unseen[1][::-1])),
-            float(max(map(np.ptp, totals)) or max(sizes)),
+            pair(np.maximum(unseen[0], unseen[1][::-1]) + presumed),
+            float(max(map(np.ptp, totals))),
         )
 
     def _record(self, payoff: Payoff, policy: int) -> _Record:

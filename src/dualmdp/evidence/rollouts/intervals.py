@@ -21,10 +21,11 @@ LEAST_RUNS = 8
 ROUNDING = 1e-11
 """Totals that differ by less than this share of their size are taken to be equal."""
 
-_STRETCH, _STRETCH_OF_FEW = 1.5, 20.0
-"""The extra run lies 1.5 times as far from the mean as the furthest run on its side, plus
-20 / (k + 3) times the furthest on either side, where k runs differ from the usual one. Tuned on
-lognormal, Pareto and mostly-zero totals, from 8 to 500 runs."""
+_STRETCH, _STRETCH_OF_TAIL, _STRETCH_OF_FEW = 1.5, 6.0, 20.0
+"""The extra run lies 1.5 + 6 γ² times as far from the mean as the furthest run on its side, whose
+tail has the index γ. To that comes 20 / (k + 3) times the furthest on either side, where k runs
+differ from the usual one. Tuned on lognormal, Pareto and mostly-zero totals, of 8 to 500 runs."""
+_TAIL_RUNS = 10
 
 
 class Interval(NamedTuple):
@@ -71,10 +72,9 @@ def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
     totals, count = sample.totals, len(sample.totals)
     if not count:
         return UNKNOWN
-    usual = float(np.partition(totals, count // 2)[count // 2])
-    mean = usual + float((totals - usual).mean())
+    mean = float(totals[0] + (totals - totals[0]).mean())  # Exact, if they are all alike.
     rounding = ROUNDING * float(np.abs(totals).max())
-    differing = int(np.count_nonzero(np.abs(totals - usual) > rounding))
+    differing = count_differing(totals)
     deviations = totals - mean
     error = math.sqrt(deviations @ deviations / (count * (count - 1))) if count > 1 else math.inf
     if not (is_random or differing) and count > 1:
@@ -83,16 +83,44 @@ def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
         margins = [math.inf, math.inf]
     else:
         student = -float(special.stdtrit(count - 1, risk / 2)) * error
-        stretch, either = _STRETCH, _STRETCH_OF_FEW / (differing + 3)
-        if sample.stretch and differing > count / 2:
-            stretch, either = sample.stretch, 0.0
-        presumed = sample.scale * 0.5**differing + either * float(np.abs(deviations).max())
+        extras = [_extra_run(sample, side, differing) for side in (-deviations, deviations)]
         margins = [
-            max(student, _gaffke(side, stretch * side.max() + presumed + unseen, risk / 2))
-            for side, unseen in zip((-deviations, deviations), sample.unseen, strict=True)
+            max(student, _gaffke(sign * deviations, extra + unseen, risk / 2))
+            for sign, extra, unseen in zip((-1, 1), extras, sample.unseen, strict=True)
         ]
     below, above = (np.add(margins, sample.bias) + rounding).tolist()
     return Interval(mean, mean - below, mean + above, error)
+
+
+def count_differing(totals: Floats) -> int:
+    """The runs that differ from the usual one, which is their median."""
+    usual = np.partition(totals, len(totals) // 2)[len(totals) // 2]
+    return int(np.count_nonzero(np.abs(totals - usual) > ROUNDING * np.abs(totals).max()))
+
+
+def _extra_run(sample: Sample, deviations: Floats, differing: int) -> float:
+    """How far above the mean it lies."""
+    furthest, presumed = float(deviations.max()), sample.scale * 0.5**differing
+    if sample.stretch and differing > len(deviations) / 2:
+        return sample.stretch * furthest + presumed
+    stretch = _STRETCH + _STRETCH_OF_TAIL * _tail_index(deviations) ** 2
+    either = _STRETCH_OF_FEW / (differing + 3) * float(np.abs(deviations).max())
+    return stretch * furthest + either + presumed
+
+
+def _tail_index(totals: Floats) -> float:
+    """Hill's estimate, from the largest totals above the lower quartile, and at most 1.
+
+    It is 0 for a tail that ends abruptly, and 1/α for one that falls like x^(−α).
+    """
+    quarter = len(totals) // 4
+    count = min(quarter, _TAIL_RUNS) + 1
+    ordered = np.partition(totals, (quarter, -count))
+    largest = ordered[-count:] - ordered[quarter]
+    largest = largest[largest > ROUNDING * np.abs(totals).max()]
+    if len(largest) < 2:
+        return 0.0
+    return min(float(np.log(largest / largest.min()).sum()) / (len(largest) - 1), 1.0)
 
 
 def _gaffke(deviations: Floats, extra: float, risk: float) -> float:

@@ -19,6 +19,8 @@ Payoff: TypeAlias = str | None
 
 REWARD = None
 
+_PACE_BATCHES, _PACE_SHARE = (1, 1, 4, 16, 16, 64), 0.005
+
 
 class Runs(ABC):
     """Run i of every policy has the same start, and the same ticket at each stage.
@@ -78,6 +80,8 @@ class Runs(ABC):
 
     def make(self) -> None:
         try:
+            if self._stepper.affordable() < self._budget:
+                self._learn_pace()
             self._run()
         except OutOfCalls:
             pass
@@ -105,6 +109,18 @@ class Runs(ABC):
         if len(sample.totals) < LEAST_RUNS:
             return f"an interval needs {LEAST_RUNS} runs, and there were only {len(sample.totals)}"
         return "no run met anything but 0, so nothing shows how large a rare amount would be"
+
+    def _learn_pace(self) -> None:
+        """Under a time limit, make a few first steps to see how many calls it leaves room for."""
+        policies = len(self._rules)
+        for size in _PACE_BATCHES:
+            starts = self._starts(size)
+            starts = starts[~self._stepper.ends(starts)[0]]
+            if runs := len(starts):
+                run, edges = np.tile(np.arange(runs), policies), range(0, runs * policies + 1, runs)
+                self._step(0, starts[run], run, edges)
+            if self._spent > max(policies, _PACE_SHARE * self._expected_calls()):
+                return
 
     def _expected_calls(self) -> int:
         """All that these runs will have had, by the budget or the time limit."""

@@ -175,7 +175,8 @@ class SourceStepper(ABC):
         objective = self.goal.objective
         if objective.final is None:
             return np.zeros(len(states))
-        return self._sign * np.fromiter(map(objective.final_worth, self.form.labels(states)), float)
+        worths: Floats = np.fromiter(map(objective.final_worth, self.form.labels(states)), float)
+        return self._sign * worths
 
     def uniforms(self, tickets: Ints, count: int) -> Floats:
         return leading_uniforms(self._registers, tickets, count)
@@ -205,7 +206,8 @@ class SourceStepper(ABC):
     def _worths(self, labels: Sequence[Any]) -> Floats:
         if not self.goal.worths:
             return np.zeros(len(labels))
-        return self._sign * np.fromiter(map(self.goal.worths.get, labels, repeat(0.0)), float)
+        worths: Floats = np.fromiter(map(self.goal.worths.get, labels, repeat(0.0)), float)
+        return self._sign * worths
 
     @cached_property
     def _action_numbers(self) -> dict[Hashable, int]:

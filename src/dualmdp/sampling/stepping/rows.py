@@ -60,7 +60,8 @@ class _ByRow(InvertingGenerator):
 
     def begin(self, registers: Ints, tickets: Ints) -> None:
         self._registers, self._tickets = registers, tickets
-        self._uniforms, self._used = np.zeros((len(tickets), 0)), 0
+        self._uniforms: Floats = np.zeros((len(tickets), 0))
+        self._used = 0
 
     def random(self, size: Any = None, *more: Any, **options: Any) -> Any:
         uniforms = None if more or options else self._rows(size)

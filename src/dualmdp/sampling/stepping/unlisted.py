@@ -92,7 +92,7 @@ class UnlistedStepper(SourceStepper):
 
     def _arrivals(self, block: Transitions, states: States) -> tuple[States, Bools, Floats]:
         arrived, done = self._batch.arrived, block.next_state == END
-        worth = np.zeros(len(done))
+        worth: Floats = np.zeros(len(done))
         if not self._rules.has_terminal and not done.any():
             return self._as_points(arrived), done, worth
         going = np.flatnonzero(~done)
@@ -218,7 +218,7 @@ class LoopsByType:
         return self._loops[types]
 
 
-class CompiledOnNumbers(_OnNumbers, CompiledSource):  # type: ignore[misc]
+class CompiledOnNumbers(_OnNumbers, CompiledSource):
     def __init__(self, loops: LoopsByType, batch: Batch, noise: Noise) -> None:
         stepper = batch.stepper
         assert isinstance(stepper.form, StateForm)
@@ -234,7 +234,7 @@ class CompiledOnNumbers(_OnNumbers, CompiledSource):  # type: ignore[misc]
         return self._read_states(returned, count)
 
 
-class BatchedOnNumbers(_OnNumbers, RowSource):  # type: ignore[misc]
+class BatchedOnNumbers(_OnNumbers, RowSource):
     def __init__(self, step: Callable[..., Any], batch: Batch, noise: Noise) -> None:
         super().__init__(step, np.zeros(1, int), batch, noise, batch.stepper.goal.minimize)
 
