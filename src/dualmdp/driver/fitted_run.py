@@ -1,5 +1,6 @@
 """A run of the fitted method, with the user's budget, time limit, workers and checkpoint."""
 
+import inspect
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -73,6 +74,8 @@ def fit(
                 "actions and terminal": simulator.state_rules,
                 "start": options.goal.start,
                 "final": options.goal.objective.final,
+                # A table or a network keeps caches, which would pass for edits.
+                "baseline": baseline if inspect.isroutine(baseline) else baseline is None,
             }
 
             def found(stopped: BaseException | None) -> FittedConclusion:
@@ -123,11 +126,10 @@ class _Pace:
         began, calls = self._first = self._first or (now, stepper.calls)
         if stepper.calls > calls:
             per_call = (now - began) / (stepper.calls - calls)
+        elif (affordable := stepper.affordable()) < stepper.budget - stepper.calls:
+            per_call = _FITTING_SECONDS + seconds_left / max(affordable, 1)
         else:
-            per_call = seconds_left / max(stepper.affordable(), 1) + _FITTING_SECONDS
-            per_call = (
-                _FITTING_SECONDS if calls + stepper.affordable() >= stepper.budget else per_call
-            )
+            per_call = _FITTING_SECONDS
         more = max(int(_PLANNED * seconds_left / max(per_call, 1e-9)), 0)
         return min(stepper.calls + more, stepper.budget), now > self._began + _HURRIED * self._limit
 

@@ -47,12 +47,15 @@ class Position:
         The calls that the latest phase planned for, in all.
     winner : int or None
         The number of the policy that won the race.
+    doublings : int
+        Of the draws at each new state, because the samples proved noisy.
     """
 
     phase: int = 0
     round: int = 0
     total: int = 0
     winner: int | None = None
+    doublings: int = 0
     is_random: bool = False
     is_mended: bool = False
 
@@ -106,7 +109,7 @@ class Fitted:
         )
         left = total - task.stepper.calls
         if position.round == 0 or (position.round < _LAST and not hurry):
-            self._learn(max(left - race - test, 0), total, rng)
+            self._learn(max(left - race - test, 0), rng)
         elif position.winner is None and not hurry:
             self._race(min(race, left // 2, left - 2 * self._least_trial), test, rng)
         else:
@@ -129,11 +132,13 @@ class Fitted:
         """Also gives the width for the value network."""
         assert self.learning
         position = self.position
-        design = plan.Design.of(position.total, self.task.longest_list, position.is_random)
+        design = plan.Design.of(
+            position.total, self.task.longest_list, position.is_random, position.doublings
+        )
         width = plan.value_width(position.total // design.calls)
         return Round(self.task, self.learning, design, number, rng), width
 
-    def _learn(self, calls_left: int, total: int, rng: np.random.Generator) -> None:
+    def _learn(self, calls_left: int, rng: np.random.Generator) -> None:
         number = self.position.round
         (round_, width), calls = self._round(number, rng), calls_left * plan.share_of_rest(number)
         if number == 0:
@@ -143,7 +148,10 @@ class Fitted:
         else:
             round_.top_up(int(calls))
         round_.fit(width)
-        self.position.round += 1
+        assert self.learning
+        position, disagreement = self.position, self.learning.disagreement
+        position.doublings = plan.doublings_after(number, position.doublings, disagreement)
+        position.round += 1
         self.history.append(Milestone(self.task.stepper.calls, self._estimate(rng), None))
 
     def _race(self, calls: int, test: int, rng: np.random.Generator) -> None:

@@ -6,6 +6,7 @@ from itertools import accumulate
 from operator import mul
 
 from dualmdp.core.objective import Objective
+from dualmdp.methods.fitted.value_fit import Stride
 
 ROUNDS = 12
 """Those that choose new states. The first walks at random, or on the baseline."""
@@ -21,18 +22,28 @@ _FIRST_SHARE = 3.0
 _RACE, _RACE_WITHOUT_NOISE, _TEST = 0.05, 0.15, 0.08
 """Shares of the budget. That of the final test is for each policy in it."""
 
+_SMALL_TEST, _ENOUGH_TO_SETTLE = 0.15, 20_000
+"""A small budget gives the test this larger share, up to so many calls."""
+
 _LEAST_LEARNING, _LEAST_RUNS = 2000, 40
 """The fewest calls for the rounds and, under a horizon, the fewest whole runs that they equal."""
 
-_INERTIA = 0.2, 0.002
+_INERTIA = 0.2, 0.003
+_BEND = 0.5, 0.1
+_MATRIX_STATES = 2000, 12_000
 _EXPLORING = 0.4, 0.08
-"""In the first round and in the last. They fall geometrically."""
+"""In the first round and in the last. They change geometrically."""
 
 _CALLS_PER_DRAW_SQUARED = 625
 _WALK = 2, 16
 """The least and the most steps of a walk for each state that is chosen from it."""
-_NEWTON = 3
-_ADAM = 500
+
+_NOISY = 0.3
+"""The `Learning.disagreement` above which later states get twice the draws. Evenly spread draws
+gain more than in proportion to their number, so noisy problems do better with fewer states."""
+_MOST_DOUBLINGS, _LEAST_STATES = 2, 1500
+
+_NEWTON_STEPS, _ADAM_STEPS = 3, 500
 
 
 @dataclass(frozen=True)
@@ -51,10 +62,13 @@ class Design:
     draws: int
 
     @classmethod
-    def of(cls, budget: int, actions: int, is_random: bool) -> "Design":
+    def of(cls, budget: int, actions: int, is_random: bool, doublings: int) -> "Design":
         tried = min(actions, max(4, round(2 * math.sqrt(actions))))
-        draws = math.sqrt(budget / max(tried, 6) / _CALLS_PER_DRAW_SQUARED)
-        return cls(tried, 2 ** max(round(math.log2(draws)), 2) if is_random else 1)
+        if not is_random:
+            return cls(tried, 1)
+        power = round(math.log2(budget / max(tried, 6) / _CALLS_PER_DRAW_SQUARED) / 2)
+        affordable = int(math.log2(budget / tried / _LEAST_STATES))
+        return cls(tried, 2 ** max(power, min(power + doublings, affordable), 2))
 
     @property
     def walk(self) -> int:
@@ -81,7 +95,10 @@ def trial_calls(total: int, least: int, has_baseline: bool, is_random: bool) -> 
     """The calls for the race and for the final test. A policy's trial takes at `least` so many."""
     policies = 2 if has_baseline else 1
     race = int(total * (_RACE if is_random else _RACE_WITHOUT_NOISE))
-    return race if race >= 2 * least else 0, policies * max(int(total * _TEST), least)
+    test = max(
+        _TEST * total, min(_SMALL_TEST * total, _ENOUGH_TO_SETTLE) if is_random else 0, least
+    )
+    return race if race >= 2 * least else 0, policies * int(test)
 
 
 def least_budget(least_trial: int, has_baseline: bool, objective: Objective) -> int:
@@ -89,17 +106,26 @@ def least_budget(least_trial: int, has_baseline: bool, objective: Objective) -> 
     return learning + least_trial * (2 if has_baseline else 1)
 
 
-def inertia(number: int, objective: Objective) -> float:
+def doublings_after(number: int, doublings: int, disagreement: float) -> int:
+    """Early policies disagree with new samples for lack of learning, and not from noise."""
+    return min(doublings + (number >= 3 and disagreement > _NOISY), _MOST_DOUBLINGS)
+
+
+def stride(number: int, objective: Objective) -> Stride:
     """A step need not look further ahead than half of what the criterion does."""
     least = max(_INERTIA[1], 2 * (1 - objective.discount), 2 / (objective.horizon or math.inf))
-    return _falling((_INERTIA[0], min(least, _INERTIA[0])), number)
+    return Stride(
+        inertia=_between((_INERTIA[0], min(least, _INERTIA[0])), number),
+        bend=_between(_BEND, number),
+        matrix_states=int(_between(_MATRIX_STATES, number)),
+    )
 
 
 def exploring(number: int) -> float:
-    return _falling(_EXPLORING, number)
+    return _between(_EXPLORING, number)
 
 
-def _falling(ends: tuple[float, float], number: int) -> float:
+def _between(ends: tuple[float, float], number: int) -> float:
     return float(ends[0] * (ends[1] / ends[0]) ** min(number / (ROUNDS - 1), 1.0))
 
 
@@ -110,13 +136,13 @@ def walk_length(number: int, calls: int, objective: Objective) -> int:
     return max(min(int(40 * 1.5**number), calls // 8), 1)
 
 
-def newton_steps(number: int, states: int) -> int:
+def newton_steps(states: int) -> int:
     """They are cheap while there are few states, and that is when the value changes most."""
-    return _NEWTON * (2 if states < 2000 else 1)
+    return _NEWTON_STEPS * (2 if states < 2000 else 1)
 
 
 def adam_steps(number: int, states: int) -> int:
-    steps = min(_ADAM, 40 + states // 4)
+    steps = min(_ADAM_STEPS, 40 + states // 4)
     return steps * {ROUNDS: 2, ROUNDS + 1: 8}.get(number, 1)
 
 

@@ -42,9 +42,13 @@ def fit_policy(
     order: Floats,
     horizon: int | None,
     steps: int,
+    decay: float,
     rng: np.random.Generator,
 ) -> Network:
-    """Train on from `previous`, by Adam. `order` is from `order_terms`."""
+    """Train on from `previous`, by Adam. `order` is from `order_terms`.
+
+    The weights `decay` towards 0, so that they keep only what many states agree on.
+    """
     weights = samples.weights()
     inputs, outputs = policy_inputs(samples.points, weights, horizon), losses.shape[1]
     parameters = _inherited(previous, len(inputs["columns"]), outputs, rng)
@@ -72,6 +76,7 @@ def fit_policy(
         factors = _score_gradient(np.ascontiguousarray(passed.outputs().T), *by_action)
         rate = _RATE * min((step + 1) / _WARM_UP, 1.0) * (1 - step / steps)
         descent.step(passed.gradients(factors.T[None])[0], rate)
+        parameters *= 1 - decay * rate
     return replace(network, parameters=parameters)
 
 

@@ -32,8 +32,13 @@ _TELLING_PAIRS = 20
 
 _TOP_UP = 0.2
 """The most of a round's calls that go on the policy's actions at earlier states."""
-_ON_POLICY = 2
-_SLIP = 0.25
+
+_FIRST_ON_POLICY = 2
+"""From this round on, a noisy problem's value is that of the policy's actions. The action with the
+best sample would flatter it, as if the policy could foresee its luck."""
+
+_LEAST_DECAY, _DECAY_PER_DISAGREEMENT = 0.03, 1.2
+"""Of the policy's weights. Tuned on lost sales, criss-cross and scheduling."""
 
 
 @dataclass
@@ -46,6 +51,9 @@ class Learning:
         That of each round.
     walkers : (walkers, inputs) array
         Where the last walks stopped. They go on from there, as some problems settle slowly.
+    disagreement : float
+        The sampled loss of a policy's actions at states that it has not been fitted to, beside
+        that of a random action. It is near 0 if samples are exact, and 1 if they are all noise.
     """
 
     samples: Samples
@@ -53,6 +61,7 @@ class Learning:
     response: LuckResponse = field(default_factory=LuckResponse)
     value: ValueFit | None = None
     policies: list[Network] = field(default_factory=list)
+    disagreement: float = 0.0
 
     def snapshot(self) -> Snapshot:
         return {
@@ -61,6 +70,7 @@ class Learning:
             "response": self.response.snapshot(),
             "value": self.value and self.value.snapshot(),
             "policies": [policy.snapshot() for policy in self.policies],
+            "disagreement": self.disagreement,
         }
 
     @classmethod
@@ -72,6 +82,7 @@ class Learning:
             LuckResponse.restored(stored["response"]),
             stored["value"] and ValueFit.restored(stored["value"]),
             list(map(Network.restored, stored["policies"])),
+            float(stored["disagreement"]),
         )
 
 
@@ -169,26 +180,41 @@ class Round:
     def fit(self, width: int) -> None:
         """`width` is that of the value network, if this round makes it."""
         learning, samples, task, rng = self._learning, self._samples, self._task, self._rng
-        if learning.value is None:
+        # A plan grows when a checkpoint gets a larger budget, or the step proves quick.
+        is_outgrown = learning.value and learning.value.network.width < width
+        if learning.value is None or (is_outgrown and self._number < plan.ROUNDS // 2):
             learning.value = ValueFit.initial(samples, task.objective, width, rng)
         bellman = Bellman(learning.value, samples, task.objective, self._luck_features(), rng)
-        on_policy = self._number >= _ON_POLICY and self._design.draws > 1
+        on_policy = self._number >= _FIRST_ON_POLICY and self._design.draws > 1
         preferences = self._preferences() if on_policy else None
-        slip, recent = _SLIP if bellman.is_about_survival() else 0.0, []
-        for _ in range(plan.newton_steps(self._number, len(samples))):
-            bellman.step(plan.inertia(self._number, task.objective), preferences, slip)
+        recent: list[Floats] = []
+        for _ in range(plan.newton_steps(len(samples))):
+            bellman.step(plan.stride(self._number, task.objective), preferences)
             recent = [*recent[-1:], bellman.losses()]
         losses = np.mean(recent, axis=0)  # Successive steps may swing about the solution.
+        losses -= losses.min(axis=1, keepdims=True)
+        if preferences is not None and self._number < plan.ROUNDS:
+            self._measure_disagreement(losses, preferences)
         policy = fit_policy(
             learning.policies[-1] if learning.policies else None,
             samples,
-            losses - losses.min(axis=1, keepdims=True),
+            losses,
             order_terms(task.labels[: losses.shape[1]]),
             task.objective.horizon,
             plan.adam_steps(self._number, len(samples)),
+            _LEAST_DECAY + _DECAY_PER_DISAGREEMENT * learning.disagreement,
             rng,
         )
         learning.policies.append(policy)
+
+    def _measure_disagreement(self, losses: Floats, preferences: Floats) -> None:
+        new = self._samples.born == len(self._learning.policies)
+        tried, weights = np.isfinite(losses[new]), self._samples.weights()[new]
+        losses = np.where(tried, losses[new], 0.0)
+        chosen = np.where(tried, preferences[new], -np.inf).argmax(axis=1)
+        if at_random := weights @ (losses.sum(axis=1) / tried.sum(axis=1)):
+            own = weights @ losses[np.arange(len(losses)), chosen]
+            self._learning.disagreement = float(min(own / at_random, 1.0))
 
     def _walker(self, scores: Scores) -> Walker:
         return Walker(self._task, self._samples, scores, self._rng)

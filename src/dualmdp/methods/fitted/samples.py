@@ -17,8 +17,9 @@ _AGEING = 0.8
 """The weight of a state beside one of the next round. Tuned on lost sales and criss-cross."""
 
 _RECENT = 4
-_FAR = 3.0
-"""Standard deviations from the recent states at which a state's weight is halved."""
+"""This power of the weights by age singles out the recent states."""
+_FAR = 1.5
+"""Standard deviations from those at which a state's weight is halved. Tuned on criss-cross."""
 
 
 @dataclass
@@ -91,6 +92,7 @@ class Samples:
         weights = _AGEING ** (self.born.max() - self.born)
         centre, scale = centre_and_scale(self.points, weights**_RECENT)
         distance = (((self.points - centre) / scale) ** 2).max(axis=1)
+        weights *= self.draws**0.5
         weights /= 1 + distance / _FAR**2
         return np.asarray(weights / weights.sum())
 

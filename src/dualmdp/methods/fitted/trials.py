@@ -49,8 +49,8 @@ class Watched:
     def __init__(self, task: Task, rule: Rule, calls: int, rng: np.random.Generator) -> None:
         self._task, self._rule, self._rng = task, rule, rng
         self._chance = _KEPT_VISITS / max(calls, 1)
-        self._points: list[Floats] = []
-        self._stages: list[Ints] = []
+        self._points = [inputs_of(np.zeros((0, task.form.parts)), 0, task.objective.horizon)]
+        self._stages: list[Ints] = [np.zeros(0, np.int64)]
 
     def __call__(self, stage: int, states: Floats, luck: Floats) -> Ints:
         kept = states[self._rng.random(len(states)) < self._chance]
@@ -71,7 +71,7 @@ class Watched:
         return float(weights @ outside / weights.sum()) if weights.any() else 0.0
 
     def drifts(self, samples: Samples) -> bool:
-        return bool(self._points) and self.unfamiliar(samples) > _MOST_UNFAMILIAR
+        return self.unfamiliar(samples) > _MOST_UNFAMILIAR
 
 
 def race(

@@ -17,7 +17,7 @@ keeps it stable while the policy is poor. Damping keeps it where the tangent is 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
@@ -33,16 +33,33 @@ from dualmdp.methods.fitted.points import weighted_sample
 from dualmdp.methods.fitted.samples import Samples
 
 # These were tuned on lost sales, the criss-cross network, MountainCar and CartPole.
-_MATRIX_STATES = 4000
-"""The states behind a step's matrix. They set its speed; all states set where it leads."""
-_BEND = 0.5
-"""The largest second-order change in the residuals that a step may make, beside their size."""
 _PRIOR = 1.0
 """The precision of a normal prior on each parameter, about its first value."""
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-7
 _TRIES = 8
 _CHUNK = 4096
 """Next states whose gradients are taken at once."""
+
+
+_SLIP = 0.25
+"""Where only survival counts, many actions are equally good, and the fit's errors would choose
+among them. Valuing a policy that slips this often makes the safest states the best."""
+
+
+class Stride(NamedTuple):
+    """The settings of a Newton step.
+
+    Attributes
+    ----------
+    bend : float
+        The largest second-order change in the residuals that it may make, beside their size.
+    matrix_states : int
+        The states behind its matrix. They set how well it is aimed; all states set the target.
+    """
+
+    inertia: float
+    bend: float
+    matrix_states: int
 
 
 @dataclass
@@ -111,6 +128,14 @@ def _is_endless(samples: Samples, objective: Objective) -> bool:
     return (objective.average or objective.discounted) and not samples.ending.any()
 
 
+def _is_about_survival(samples: Samples) -> bool:
+    """Whether a step without noise always pays the same, and an ending no more."""
+    going_on, ends = samples.reward[~samples.ending], samples.reward[samples.ending]
+    if samples.draws.max() > 1 or not (len(going_on) and len(ends)) or np.ptp(going_on):
+        return False
+    return bool(going_on[0] >= max(ends.max(), 0.0))
+
+
 def _base(stages: Floats | Ints, objective: Objective) -> Floats:
     if objective.horizon is None:
         return np.ones(len(stages))
@@ -153,31 +178,14 @@ class Bellman:
         self._most_value = self._bound_on_value()
         self._evaluate()
 
-    def is_about_survival(self) -> bool:
-        """Whether all that matters is not to end: each step pays the same, and an end no more."""
-        samples = self._samples
-        going_on = samples.reward[~samples.ending]
-        if self._objective.average or not len(going_on) or np.ptp(going_on):
-            return False
-        ends = samples.reward[samples.ending]
-        return bool(
-            len(ends)
-            and going_on[0] >= 0
-            and ends.max() <= going_on[0]
-            and samples.draws.max() == 1
-        )
-
     def losses(self) -> Floats:
         """(states, actions) array: each return below the state's best, infinite if not tried."""
         returns = self._by_state(self._returns + self._above_bound)
         return np.asarray((returns.max(axis=1, keepdims=True) - returns) * self._fit.network.gain)
 
-    def step(self, inertia: float, preferences: Floats | None, slip: float) -> None:
-        """Move towards the value of the tried actions that are most preferred, or else best.
-
-        With the chance `slip`, the next best action is taken instead.
-        """
-        policy = self._policy(preferences, slip)
+    def step(self, stride: Stride, preferences: Floats | None) -> None:
+        """Move towards the value of the tried actions that are most preferred, or else best."""
+        policy = self._policy(preferences)
         chosen, charge = policy @ self._transitions, policy @ self._charge
         next_x, capped = self._next_x[chosen.indices], self._capped[chosen.indices]
         if self._capped_by_bound:
@@ -186,7 +194,7 @@ class Bellman:
         else:
             next_x[capped] = self._x[self._h.argmax()]
         system = _System(self._fit.network, self._x, chosen, next_x)
-        self._solve(system, self._residuals(policy), charge, inertia)
+        self._solve(system, self._residuals(policy), charge, stride)
         self._evaluate()
         if self._endless and (mean_charge := self._weights @ (policy @ self._charge)):
             # Inertia leaves a constant in the residuals. It belongs to the level.
@@ -202,9 +210,9 @@ class Bellman:
         rivals = np.take_along_axis(pair, order[:, [0, min(1, pair.shape[1] - 1)]], axis=1)
         return np.where(rivals >= 0, rivals, rivals[:, :1])
 
-    def _policy(self, preferences: Floats | None, slip: float) -> Sparse:
+    def _policy(self, preferences: Floats | None) -> Sparse:
         """(states, pairs) matrix of probabilities."""
-        chances = [1 - slip, slip] if slip else [1.0]
+        chances = [1 - _SLIP, _SLIP] if _is_about_survival(self._samples) else [1.0]
         taken = self._rivals(preferences)[:, : len(chances)]
         starts = len(chances) * np.arange(len(taken) + 1)
         return sparse(starts, taken.ravel(), np.tile(chances, len(taken)), len(self._returns))
@@ -213,12 +221,12 @@ class Bellman:
         residuals = policy @ self._returns - self._h
         return np.asarray(residuals - self._luck.luck_in(residuals))
 
-    def _solve(self, system: "_System", residual: Floats, charge: Floats, inertia: float) -> None:
+    def _solve(self, system: "_System", residual: Floats, charge: Floats, stride: Stride) -> None:
         fit, weights = self._fit, self._weights
         parameters = fit.network.parameters
         # In an endless run the level changes no action's future, so it needs no inertia.
-        level_column = charge if self._endless else charge + inertia * self._base
-        matrix = system.matrix(weights, inertia, self._base, level_column, self._rng)
+        level_column = charge if self._endless else charge + stride.inertia * self._base
+        matrix = system.matrix(weights, stride, self._base, level_column, self._rng)
         noise = max(np.quantile(np.abs(residual - np.median(residual)), 0.8), 1e-5)
         prior = np.full(len(parameters), _PRIOR * noise**2 / len(residual))
         prior[-1] = 0.0  # The last bias.
@@ -234,7 +242,7 @@ class Bellman:
             change = scipy.linalg.lu_solve(factors, target, check_finite=False)
             step = change[:-1].astype(np.float32)
             half, full = (system.differences(parameters + share * step) for share in (0.5, 1.0))
-            bend = self._spread(2 * (full - 2 * half + before)) / size / _BEND
+            bend = self._spread(2 * (full - 2 * half + before)) / size / stride.bend
             if bend < 4:
                 share = 1.0 if bend < 1 else 0.5
                 fit.network = replace(fit.network, parameters=parameters + share * step)
@@ -323,15 +331,15 @@ class _System:
     def matrix(
         self,
         weights: Floats,
-        inertia: float,
+        stride: Stride,
         base: Floats,
         level_column: Floats,
         rng: np.random.Generator,
     ) -> Floats:
         """Jᵀ W (D + inertia × J), with the level last."""
-        if len(weights) > _MATRIX_STATES:
-            drawn = weighted_sample(weights, _MATRIX_STATES, rng)
-            weights = np.bincount(drawn, minlength=len(weights)) / _MATRIX_STATES
+        if len(weights) > stride.matrix_states:
+            drawn = weighted_sample(weights, stride.matrix_states, rng)
+            weights = np.bincount(drawn, minlength=len(weights)) / stride.matrix_states
         states = np.flatnonzero(weights)
         states = states[np.argsort(self._sizes[states], kind="stable")]
         shape = len(states), len(self._network.parameters) + 1
@@ -340,7 +348,7 @@ class _System:
             ones = np.ones((len(states[rows]), 1, 1), np.float32)
             own = Pass(self._net, self._x[states[rows]]).gradients(ones)
             np.multiply(own, weights[states[rows], None].astype(np.float32), tangent[rows, :-1])
-            own *= 1 + inertia
+            own *= 1 + stride.inertia
             np.subtract(own, self._ahead(states[rows]), difference[rows, :-1])
         tangent[:, -1], difference[:, -1] = (weights * base)[states], level_column[states]
         return np.asarray(tangent.T @ difference, float)

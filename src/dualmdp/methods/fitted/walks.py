@@ -22,6 +22,7 @@ _NEIGHBOURHOOD = 1000
 """Stored states among which the isolated ones are sought."""
 
 _FLATTEN = 0.5
+"""A state that a path passes m times is picked in proportion to m ** (1 − this)."""
 
 
 def network_scores(network: Network) -> Scores:
