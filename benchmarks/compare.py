@@ -206,8 +206,8 @@ CASES = {
     "queue at 1.02": lambda: queue(1.02, 20_000),
 }
 SLOW = {
-    "queue at 0.9": lambda: queue(0.9, 300_000),
-    "queue at 0.95": lambda: queue(0.95, 1_000_000),
+    "long queue at 0.9": lambda: queue(0.9, 300_000),
+    "long queue at 0.95": lambda: queue(0.95, 1_000_000),
 }
 
 

@@ -54,7 +54,7 @@ class Sample:
         How far an outcome is presumed to move a total while none has been seen to. It counts half
         as much for each run that differs from the usual one.
     stretch : float or None
-        In place of `_STRETCH` and its kin, for totals that are known to be nearly normal.
+        In place of `_STRETCH`, for averages of long runs. They need no allowance for being few.
     """
 
     totals: Floats
@@ -101,11 +101,11 @@ def count_differing(totals: Floats) -> int:
 def _extra_run(sample: Sample, deviations: Floats, differing: int) -> float:
     """How far above the mean it lies."""
     furthest, presumed = float(deviations.max()), sample.scale * 0.5**differing
+    stretch = (sample.stretch or _STRETCH) + _STRETCH_OF_TAIL * _tail_index(deviations) ** 2
     if sample.stretch and differing > len(deviations) / 2:
-        return sample.stretch * furthest + presumed
-    stretch = _STRETCH + _STRETCH_OF_TAIL * _tail_index(deviations) ** 2
+        return stretch * furthest + presumed
     either = _STRETCH_OF_FEW / (differing + 3) * float(np.abs(deviations).max())
-    return stretch * furthest + either + presumed
+    return stretch * furthest + either + presumed * (1 + _STRETCH_OF_FEW / (len(deviations) + 3))
 
 
 def _tail_index(totals: Floats) -> float:
