@@ -28,9 +28,9 @@ _TREND_FACTOR = 2.0
 """The bias allowed for each unit by which the halves differ beyond one standard error."""
 _CYCLE_FACTOR = 4.0
 """The range of a cycle's running total, in standard deviations of its change over a batch."""
-_APART, _STEADY = 2.0, 0.3
-"""Runs are in different classes if their variance is more than the first number times what their
-batches explain, though the batches' correlation is below the second."""
+_APART, _APART_RISK, _STEADY = 1.5, 1e-3, 0.3
+"""Runs are in different classes if their variance is 1.5 times what an F-test at this risk allows,
+though their batches' correlation is below 0.3. That much correlation explains the factor."""
 
 
 def correlation(means: Floats) -> float:
@@ -54,7 +54,9 @@ def settle_apart(means: Floats) -> bool:
     """Whether runs keep to different averages, as in different recurrent classes."""
     explained = means.var(axis=0, ddof=1).mean() / len(means)
     apart = means.mean(axis=0).var(ddof=1) - (ROUNDING * np.abs(means).max()) ** 2
-    return bool(apart > _APART * explained and correlation(means) < _STEADY)
+    runs = means.shape[1]
+    by_chance = special.fdtri(runs - 1, means.size - runs, 1 - _APART_RISK)
+    return bool(apart > _APART * by_chance * explained and correlation(means) < _STEADY)
 
 
 def remaining_bias(means: Floats) -> Floats:
