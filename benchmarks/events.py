@@ -68,7 +68,7 @@ def regret_of_run(name, mode, per_pair, seed):
 
 
 def savings(chosen, run):
-    """A saving is infinite if no seed had any regret, which only calls for more seeds."""
+    """A saving is infinite if no seed had any regret. The geometric mean leaves those out."""
     names, per_pair, runs = chosen.problem or list(EVENTS), chosen.calls, {}
     for name, mode in product(names, chosen.mode):
         seeds = range(chosen.seeds // 2 if name in SLOW else chosen.seeds)
@@ -86,7 +86,8 @@ def savings(chosen, run):
     for title, group in groups_of(names).items():
         mean, pooled = [f"geometric mean, {title}", "", ""], [f"pooled, {title}", "", ""]
         for mode in chosen.mode:
-            mean += ["", rounded(stats.gmean([each[name, mode] for name in group]))]
+            finite = [each[name, mode] for name in group if each[name, mode] < np.inf]
+            mean += [f"of {len(finite)}", rounded(stats.gmean(finite)) if finite else "inf"]
             pooled += ["", rounded(saving({n: np.mean(regrets[n, mode]) for n in group}, per_pair))]
         rows += [mean, pooled]
     columns = [f"{measure}, {mode}" for mode in chosen.mode for measure in ("regret", "saving")]

@@ -31,7 +31,8 @@ def measure(name, mode, stopping, seeds):
     seeds = seeds // 5 if trap.budget > 100_000 else seeds
     stop = {"budget": trap.budget}
     if stopping == "tolerance":
-        stop = {"tolerance": trap.tolerance, "budget": max(100_000, 2 * trap.budget)}
+        least = 0 if name in EVENT_TRAPS else 100_000  # Their calls are slow.
+        stop = {"tolerance": trap.tolerance, "budget": max(least, 2 * trap.budget)}
     options = {"confidence": CONFIDENCE, **MODES[mode], **stop}
     runs = [verdict(trap, seed=seed, **options) for seed in range(seeds)]
     too_low, missed = np.array([run[:2] for run in runs]).T
@@ -157,7 +158,7 @@ if __name__ == "__main__":
     chosen = _arguments()
     parts = {
         "traps": partial(traps, TRAPS, MODES, chosen.seeds or 200),
-        "events": partial(traps, EVENT_TRAPS, ["asymptotic"], chosen.seeds or 60),
+        "events": partial(traps, EVENT_TRAPS, ["asymptotic"], chosen.seeds or 40),
         "random": random,
         "criteria": partial(criteria, chosen),
         "traced": partial(criteria, chosen, TRACED_STEPS, "traced"),
