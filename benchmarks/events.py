@@ -150,7 +150,7 @@ def draws(chosen, run, per_pair=32):
         bare_loop(name, 4, counting)
         drawn, calls = counting.drawn / (4 * truth.pairs), per_pair * truth.pairs
         options = {"method": "uniform", "noise": "structured", "seed": 0}
-        truth.learn(budget=truth.pairs, **options)  # Loading the kernels is not timed.
+        truth.learn(budget=8 * truth.pairs, **options)  # Imports and kernels are not timed.
         bare = 1e6 * _seconds(bare_loop, name, per_pair, np.random.default_rng(0)) / calls
         ours = 1e6 * _seconds(truth.learn, budget=calls, **options) / calls
         more = f"{(ours - bare) / drawn:.2f}"
