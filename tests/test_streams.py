@@ -19,6 +19,7 @@ from dualmdp.driver import options
 from dualmdp.sampling import bits, quantiles
 from dualmdp.sampling.bits import TICKET, Noise
 from dualmdp.sampling.laws import generator
+from dualmdp.sampling.sites import key_of
 from tests.helpers import same_result
 
 NOISE = Noise(0, shared=True, stratified=True, inverted=True, streams=True)
@@ -167,7 +168,69 @@ def customers_in_another_order(action, rng):
     return gaps, [needs[number] for number in sorted(needs)]
 
 
+def a_branch_for_each_action(action, rng):
+    gaps, services = [], []
+    while len(gaps) < 12:
+        gaps.append(rng.exponential(2.0))
+        if action == 1:
+            services.append(stats.gamma(2).cdf(rng.gamma(2)))
+        elif action == 2:
+            services.append(stats.expon(0, 3).cdf(rng.exponential(3.0)))
+        else:
+            gaps.append(rng.exponential(2.0))
+            services.append(stats.norm(5).cdf(rng.normal(5)))
+    return gaps, services
+
+
+def a_helper_that_matches_the_action(action, rng):
+    def service():
+        match action:
+            case 1:
+                return rng.exponential(3.0) / 3
+            case 2:
+                return rng.exponential(4.0) / 4
+            case 3:
+                return rng.exponential(5.0) / 5
+
+    return interleaved(action, service, lambda: rng.random())
+
+
+def a_loop_for_each_action(action, rng):
+    is_fast = action > 2
+    drawn = [], []
+    if is_fast:
+        while len(drawn[0]) < 5:
+            drawn[0].append(rng.exponential(3.0) / 3)
+        return drawn
+    while len(drawn[0]) < 7:
+        drawn[1].append(rng.random())
+        drawn[0].append(rng.exponential(4.0) / 4)
+    return drawn
+
+
+def branches_for_kinds_of_event(action, rng):
+    drawn, kinds, waiting = ([], [], [], []), [action % 2, 0, 1, 1, 0], [0] * (action - 2)
+
+    def handle(kind):
+        if kind == 0:
+            drawn[0].append(rng.exponential(2.0))
+        else:
+            drawn[1].append(rng.exponential(3.0))
+
+    while kinds:
+        handle(kinds.pop(0))
+        if waiting:
+            drawn[2].append(rng.normal(2.0) + waiting.pop())
+        else:
+            drawn[3].append(rng.normal(3.0))
+    return drawn
+
+
 STYLES = [
+    a_branch_for_each_action,
+    a_helper_that_matches_the_action,
+    a_loop_for_each_action,
+    branches_for_kinds_of_event,
     two_lines,
     lambdas,
     a_helper_and_a_rate_that_the_action_sets,
@@ -275,6 +338,10 @@ def test_keys_survive_a_comment_another_module_pickling_and_warming_up():
     sent = cloudpickle.loads(cloudpickle.dumps(module["customers_in_another_order"]))
     expected = called(customers_in_another_order, 2)
     assert all(called(sent, 2) == expected for _ in range(20))
+
+
+def test_a_key_does_not_depend_on_which_equal_number_was_seen_first():
+    assert key_of("normal", 1) != key_of("normal", 1.0)
 
 
 def queue(present, servers, rng):

@@ -34,6 +34,8 @@ class Route:
         From the sites up to the one that decides. That one's frame is number `height`, from 1.
     indices, by_order
         How several sources that share those sites are told apart.
+    has_instances : bool
+        Each run of the last site's function has streams of its own.
     is_one_source : bool
         All its draws have the stream `key`.
     first, site : Site
@@ -56,6 +58,7 @@ class Route:
     height: int = 0
     indices: tuple[Path, ...] = ()
     by_order: bool = False
+    has_instances: bool = False
     is_one_source: bool = False
 
     def through(self, frame: FrameType) -> "Route":
@@ -77,15 +80,15 @@ class Route:
             self.key = (3 * self.key + (site.text if self.is_specific else site.place)) & _KEY_MASK
             self.is_steady &= not site.is_running
             self.is_open, self.height, self.indices = site.passes_on, self.frames, site.indices
-            self.by_order = self.is_steady and site.is_handed
+            self.by_order = self.is_steady and (site.is_handed or site.has_alternatives)
         if self.caller and site.code is self.caller.code and site.loops <= self.caller.loops:
             self.is_whole = True
         else:
             if site.loops or (site.repeats and not self.is_open):
                 self.repeats, self.is_regular = True, self.is_regular and site.is_regular
             self.is_whole = self.repeats and not self.is_open
-        has_instances = site.is_generator_expression or site.process
-        self.is_one_source = not (self.indices or self.by_order or has_instances)
+        self.has_instances = site.is_generator_expression or bool(site.process)
+        self.is_one_source = not (self.indices or self.by_order or self.has_instances)
 
 
 @lru_cache(64)

@@ -9,10 +9,11 @@ import dis
 import hashlib
 import inspect
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import pairwise
+from functools import cached_property, lru_cache
+from itertools import chain, pairwise
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 _METHODS = frozenset(vars(np.random.Generator))
 _RNG_NAMES = ("rng", "random_state", "np_random")
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
+_TESTS = ("LOAD_", "COMPARE_OP", "IS_OP", "CONTAINS_OP", "TO_BOOL", "UNARY_NOT", "COPY")
+_NO_WAY_ON = ("JUMP_FORWARD", "JUMP_BACKWARD", "RETURN_VALUE", "RETURN_CONST", "RAISE", "RERAISE")
 
 Path = tuple[str, ...]
 """A variable and the attributes that are read from it, as in ``job.kind``."""
@@ -60,6 +63,9 @@ class Site:
         The local variables with which it looks its parameter up, as in ``means[job.kind]``.
     is_handed : bool
         Its parameter comes from a local variable, so each value may stand for another source.
+    has_alternatives : bool
+        It shares its keys with a call in another branch of an ``if``, which the action seems to
+        choose. In case both do run, each value of its parameter may stand for another source.
     process : int
         If it runs once in each instance of a generator function, a key for that function. Else 0.
     is_generator_expression : bool
@@ -82,13 +88,14 @@ class Site:
     is_running: bool = False
     indices: tuple[Path, ...] = ()
     is_handed: bool = False
+    has_alternatives: bool = False
     process: int = 0
     is_generator_expression: bool = False
     loops: frozenset[range] = frozenset()
     literals: frozenset[Any] = frozenset()
 
 
-@lru_cache(4096)
+@lru_cache(4096, typed=True)
 def key_of(*parts: Any) -> int:
     """A positive number below 2⁴⁸ that is the same in every process."""
     return int.from_bytes(hashlib.blake2b(ascii(parts).encode(), digest_size=6).digest()) or 1
@@ -111,14 +118,16 @@ def _site_at(identity: int, code: CodeType, offset: int, module: str) -> Site:
     # The offset of one call changes as Python specialises the code, but its span does not.
     span = _span(list(code.co_positions())[offset // 2])
     call = _Call(function, span)
+    model = _Call(function, function.alternatives.get(span, span))
     loops = function.loops_around(span)
     is_resumable = bool(code.co_flags & _RESUMABLE)
     is_helper = not (loops or is_resumable)
-    is_specific = bool(call.operands or call.literals - {0, 1})
+    is_process = is_resumable and not loops
+    is_specific = bool(model.operands or model.literals - {0, 1})
     if function.returns_value:
-        is_open = bool(call.local) or not is_specific
+        is_open = bool(model.local) or not is_specific
     else:
-        is_open = any(len(path) == 1 and path[0] in function.arguments for path in call.operands)
+        is_open = any((name,) in model.operands for name in function.arguments)
     # The first arrival is often drawn just before the loop that draws the others.
     has_twin = call.name in function.names_in_loops
     computed = function.computed(in_loops_only=bool(loops))
@@ -126,8 +135,8 @@ def _site_at(identity: int, code: CodeType, offset: int, module: str) -> Site:
     is_short = len(function.instructions) <= _SHORT_HELPER and not (is_resumable or is_specific)
     return Site(
         code,
-        text=call.text(),
-        place=key_of(code.co_qualname, function.ordinal(span), *function.free_names),
+        text=model.text(),
+        place=key_of(code.co_qualname, function.ordinal(model.span), *function.free_names),
         is_specific=is_specific,
         passes_on=(is_helper or is_short) and is_open and not call.indices,
         repeats=not is_helper or has_twin or not function.returns_value,
@@ -135,7 +144,8 @@ def _site_at(identity: int, code: CodeType, offset: int, module: str) -> Site:
         is_running=is_running,
         indices=call.indices,
         is_handed=bool(call.local),
-        process=key_of(code.co_qualname) if is_resumable and not loops else 0,
+        has_alternatives=span in function.alternatives and not is_process,
+        process=key_of(code.co_qualname) if is_process else 0,
         is_generator_expression=code.co_name == "<genexpr>",
         loops=loops,
         literals=call.literals,
@@ -154,6 +164,9 @@ class _Function:
         self.arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         self.locals = {*code.co_varnames, *code.co_cellvars}
         self.loops = self._loops()
+        self.counters = self.computed(in_loops_only=False, by_calls=False)
+        self._spans = [(_span(i.positions), i) for i in self.instructions]
+        self._calls = {span for span, i in self._spans if i.opname in _CALLS}
         looped = [i for i in self.instructions if any(i.offset in loop for loop in self.loops)]
         self.names_in_loops = {name for i in looped for name in _names(i)}
         self.returns_value = any(
@@ -179,10 +192,10 @@ class _Function:
         return [range(start, end + 1) for start, end in ends.items()]
 
     def within(self, span: Span) -> list[dis.Instruction]:
-        return [i for i in self.instructions if _holds(span, _span(i.positions))]
+        return [i for at, i in self._spans if _holds(span, at)]
 
     def loops_around(self, span: Span) -> frozenset[range]:
-        offsets = [i.offset for i in self.instructions if _span(i.positions) == span]
+        offsets = [i.offset for at, i in self._spans if at == span]
         return frozenset(loop for loop in self.loops if any(at in loop for at in offsets))
 
     def is_regular(self, loop: range, span: Span) -> bool:
@@ -203,8 +216,7 @@ class _Function:
 
     def ordinal(self, span: Span) -> int:
         """The number of calls that come before this one."""
-        calls = {_span(i.positions) for i in self.instructions if i.opname in _CALLS}
-        return sum(other < span for other in calls)
+        return sum(other < span for other in self._calls)
 
     def computed(self, in_loops_only: bool, by_calls: bool = True) -> set[str]:
         """The variables and attributes that are assigned the result of arithmetic or of a call."""
@@ -218,6 +230,76 @@ class _Function:
             if i.opname != "SWAP" and not (i.opname == "LOAD_FAST" and i.argval == "self"):
                 result = _is_arithmetic(i) or (by_calls and i.opname in _CALLS)
         return names
+
+    @cached_property
+    def alternatives(self) -> dict[Span, Span]:
+        """The first of the calls that stand for each other in the branches of a fixed test."""
+        branches = [(one - other, other - one) for one, other in self._fixed_branches()]
+        if not (branches := [sides for sides in branches if all(sides)]):
+            return {}
+        calls = {span: _Call(self, span) for span in self._calls}
+        texts = {span: call.text() for span, call in calls.items()}
+        always = self._calls.difference(*chain(*branches))
+        found: dict[Span, Span] = {}
+        for sides in branches:
+            # What all actions draw in the same words is one source already.
+            in_one, in_other = ({texts[span] for span in side | always} for side in sides)
+            shared = in_one & in_other
+            one, other = ([calls[s] for s in sorted(x) if texts[s] not in shared] for x in sides)
+            for pair in _paired(one, other):
+                first, second = sorted(call.span for call in pair)
+                found[second] = found.setdefault(first, first)
+        return found
+
+    def _calls_from(self) -> dict[int, frozenset[Span]]:
+        """For each offset, the calls that can follow it without a jump back."""
+        found: dict[int, frozenset[Span]] = {}
+        calls: frozenset[Span] = frozenset()
+        for i in reversed(list(dis.get_instructions(self.code))):
+            if i.opname.startswith(_NO_WAY_ON):
+                calls = frozenset()
+            if i.opcode in dis.hasjrel and i.argval > i.offset:
+                calls |= found[i.argval]
+            if i.opname in _CALLS:
+                calls |= {_span(i.positions)}
+            found[i.offset] = calls
+        return found
+
+    def _fixed_branches(self) -> Iterator[tuple[frozenset[Span], frozenset[Span]]]:
+        """The calls after either answer to each test that seems to have one in a whole call."""
+        changing, calls_from, cases = self._changing(), self._calls_from(), set()
+        paths = {read.path for read in _reads(self.instructions)}
+        containers = {path[:-1] for path in paths}
+        for end, jump in enumerate(self.instructions):
+            if not jump.opname.startswith("POP_JUMP") or jump.argval < jump.offset:
+                continue
+            start, depth = end, 0
+            while depth < 1 and (i := self.instructions[start - 1]).opname.startswith(_TESTS):
+                start -= 1
+                depth += 0 if i.opname == "COPY" else dis.stack_effect(i.opcode, i.arg)
+            test = self.instructions[start:end]
+            # As in ``env.now < closing``, an attribute that is ordered is likely to change.
+            orders = any(i.opname == "COMPARE_OP" and i.argval[0] in "<>" for i in test)
+            varies = any(
+                changing.intersection(path) or path in containers or (orders and len(path) > 1)
+                for path, _ in _reads(test)
+            )
+            # The later cases of a ``match`` find their subject on the stack.
+            if not varies and (depth > 0 or self.instructions[start].offset in cases):
+                cases.add(jump.argval)
+                yield calls_from[self.instructions[end + 1].offset], calls_from[jump.argval]
+
+    def _changing(self) -> set[str]:
+        """The variables and attributes that may have several values in a call."""
+        names = self.computed(in_loops_only=False)
+        for last, i in pairwise(self.instructions):
+            if i.opname.startswith("STORE_"):
+                is_set_up = self.loops and not any(i.offset in loop for loop in self.loops)
+                stored = _names(i)[: i.opname.count("STORE_")]
+                if not (is_set_up and self.locals.issuperset(stored)) or "BUILD" in last.opname:
+                    names.update(stored)
+        is_handler = not (self.loops or self.returns_value or self.code.co_flags & _RESUMABLE)
+        return names.union(self.arguments if is_handler else ()) - {"self"}
 
 
 @lru_cache(64)
@@ -237,7 +319,7 @@ class _Call:
     """
 
     def __init__(self, function: _Function, span: Span) -> None:
-        self._function = function
+        self._function, self.span = function, span
         instructions = function.within(span)
         reads = list(dict.fromkeys(_reads(instructions)))
         self._callee = reads[0].path if reads else ("",)
@@ -258,11 +340,12 @@ class _Call:
             for path, at in reads
             if any(_holds(whole, at) and whole[0] != at[0] for whole in subscripts)
         }
-        counters = function.computed(in_loops_only=False, by_calls=False)
         self.indices = tuple(
             path
             for path in dict.fromkeys(self.operands)
-            if path in self._in_brackets and path[0] in function.locals and path[-1] not in counters
+            if path in self._in_brackets
+            and path[0] in function.locals
+            and path[-1] not in function.counters
         )
 
     def text(self) -> int:
@@ -273,6 +356,21 @@ class _Call:
         owner = name.rpartition(".")[0] if roots == {"self"} else name if roots else ""
         callee = self.name if self.name in _METHODS else self._callee
         return key_of(owner, callee, *paths, *map(repr, dict.fromkeys(self._constants)))
+
+
+def _paired(one: list[_Call], other: list[_Call]) -> Iterator[tuple[_Call, _Call]]:
+    """The k-th calls of each name, and then the k-th of the draws that are left, of any law."""
+    waiting: defaultdict[str, list[_Call]] = defaultdict(list)
+    for call in other:
+        waiting[call.name].append(call)
+    draws = []
+    for call in one:
+        if waiting[call.name]:
+            yield call, waiting[call.name].pop(0)
+        elif call.name in _METHODS:
+            draws.append(call)
+    left = [call for call in other if call.name in _METHODS and call in waiting[call.name]]
+    yield from zip(draws, left, strict=False)
 
 
 def _reads(instructions: Iterable[dis.Instruction]) -> Iterator[_Read]:

@@ -52,43 +52,70 @@ class Streams:
         self._values: dict[tuple[int, Any], int] = {}
         self._met: dict[Any, Any] = {}
         self._regular = 0
+        # The latest run of a generator expression, and its stream.
+        self._last_frame: FrameType | None = None
+        self._last_route: Route | None = None
+        self._last_key = JOINT
 
     def uniform(self, parameter: Any = None, depth: int = 2) -> float:
-        key = self._key(_getframe(depth), self._single, parameter, None)
-        return self._uniform_at(self._registers, key, next(self._words[key]))
+        """This runs at nearly every draw, so it repeats the quickest ways of `_row` and `_key`."""
+        first = frame = _getframe(depth)
+        route = self._single
+        while frame is not None:
+            route = route.above.get(id(frame.f_code) + frame.f_lasti) or route.through(frame)
+            if route.is_whole:
+                break
+            frame = frame.f_back  # type: ignore[assignment]
+        if not route.repeats:
+            key = JOINT
+        elif self._signed[TICKET] != CALL_KNOWN or (
+            route.is_regular and self._regular < _FIRST_REGULAR
+        ):
+            key = self._key(route, first, frame, parameter, None)
+        elif route.is_one_source:
+            key = route.key
+        elif not route.has_instances:
+            known = self._values.get((route.key, parameter))
+            key = known or self._source(route, first, frame, parameter)
+        elif frame is self._last_frame and route is self._last_route:
+            key = self._last_key
+        else:
+            key = self._source(route, first, frame, parameter)
+        uniform_at = self._uniform_at
+        return uniform_at(self._registers, key, next(self._words[key]))
 
     def uniforms(self, shape: Any, size: Any, parameter: Any = None, depth: int = 2) -> Floats:
         """The k-th vector of a stream has a row of its own, whatever the lengths of the others."""
-        if size is None or (type(size) is tuple and not size):  # The latter is from scipy.stats.
-            key = self._key(_getframe(depth), self._single, parameter, None)
-        else:
-            key = self._key(_getframe(depth), self._vector, parameter, size)
-        row, out = next(self._words[key]), np.empty(shape)
+        key, row = self._row(_getframe(depth), parameter, size)
+        out = np.empty(shape)
         self._fill_row(self._registers, key, row, out if type(shape) is int else out.ravel())
         return out
 
     def select(self, size: Any) -> None:
         """Point the bit generator at a row, for a draw that may take any number of words."""
-        if size is None or (type(size) is tuple and not size):
-            key = self._key(_getframe(2), self._single, None, None)
-        else:
-            key = self._key(_getframe(2), self._vector, None, size)
-        self._select_row(self._registers, key, next(self._words[key]))
+        key, row = self._row(_getframe(2), None, size)
+        self._select_row(self._registers, key, row)
 
-    def _key(self, first: Any, route: Route, parameter: Any, size: Any) -> int:
-        """`size` is None for one number. This runs at every draw, so it calls little."""
-        frame = first
+    def _row(self, first: Any, parameter: Any, size: Any) -> tuple[int, int]:
+        if type(size) is tuple and not size:  # One number, as scipy.stats asks for it.
+            size = None
+        frame, route = first, self._single if size is None else self._vector
         while frame is not None:
             route = route.above.get(id(frame.f_code) + frame.f_lasti) or route.through(frame)
             if route.is_whole:
                 break
             frame = frame.f_back
+        key = self._key(route, first, frame, parameter, size)
+        return key, next(self._words[key])
+
+    def _key(self, route: Route, first: Any, last: Any, parameter: Any, size: Any) -> int:
+        """`first` and `last` are the frames at the route's ends. `size` is None for one number."""
         # What is drawn once and has a fixed size goes on the joint sequence, which is spread best.
         if not route.repeats and (size is None or _is_few(size, route)):
             return JOINT
         if self._signed[TICKET] != CALL_KNOWN:
             self._words.clear()
-            self._values, self._met, self._regular = {}, {}, 0
+            self._values, self._met, self._regular, self._last_route = {}, {}, 0, None
             self._acknowledge(self._registers)
         key = route.key
         if route.is_regular and self._regular < _FIRST_REGULAR and _is_few(size, route):
@@ -98,24 +125,30 @@ class Streams:
             next(self._words[key])
             self._regular += 1
             return JOINT
-        if route.is_one_source:
-            return key
+        return key if route.is_one_source else self._source(route, first, last, parameter)
+
+    def _source(self, route: Route, first: Any, frame: Any, parameter: Any) -> int:
+        """The key of one of the several sources that share a route."""
+        key = route.key
         if route.indices:
             return self._values.get((key, parameter)) or self._by_index(route, parameter, first)
-        if route.by_order and parameter is not None:
+        by_value = route.by_order and parameter is not None
+        if by_value:
             key = self._values.get((key, parameter)) or self._by_order(key, parameter)
-        if route.site.is_generator_expression:
+        site, met = route.site, self._met
+        if site.is_generator_expression:
             # Each pass over a ward's patients starts a stream, however many the last one had.
-            last = self._met.get(~key)
+            last = met.get(~key)
             if last is None or last[0] is not frame:
-                last = self._met[~key] = frame, hash((last[1] if last else key, 0))
+                last = met[~key] = frame, hash((last[1] if last else key, 0))
+            if not by_value:
+                self._last_frame, self._last_route, self._last_key = frame, route, last[1]
             return last[1]
-        if (process := route.site.process) and key == route.key:
+        if site.process and key == route.key:
             # A customer's draws stay its own, also if another's are left out or come first.
-            number = self._met.get(frame)
+            number = met.get(frame)
             if number is None:
-                number = self._met.get(process, 0) + 1
-                self._met[frame] = self._met[process] = number
+                number = met[frame] = met[site.process] = met.get(site.process, 0) + 1
             return hash((key, number))
         return key
 
