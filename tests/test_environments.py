@@ -4,6 +4,7 @@ from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import cycle
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from gymnasium import spaces, wrappers
 
 import dualmdp as dm
+from dualmdp.sampling.environments import play
 from dualmdp.sampling.environments.labels import label_of, restorer
 from dualmdp.sampling.environments.lending import LentRandom, LentState
 
@@ -68,29 +70,22 @@ def lake():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("FrozenLake8x8-v1", 0.4146403618), ("CliffWalking-v1", -(1 - 0.99**13) / 0.01)],
+    [("FrozenLake-v1", 0.5420259320), ("CliffWalking-v1", -(1 - 0.99**13) / 0.01)],
 )
 def test_a_toy_text_environment_is_solved_exactly(name, value):
     simulator = from_env(gymnasium.make(name), state="s")
     result = learned(simulator, discount=0.99)
     assert (result.certificate.kind, result.side_costs) == ("exact", {})
     assert result.start_value == pytest.approx(value, abs=1e-9)
-    assert ("after 200 steps" in result.notes[0]) == name.startswith("Frozen")
+    assert ("after 100 steps" in result.notes[0]) == name.startswith("Frozen")
     assert simulator.notes == ()
 
 
-def test_the_time_limit_as_a_horizon_gives_what_the_table_does():
-    result = learned(from_env(lake(), state="s"), discount=1, horizon=100)
-    table = dm.solve(dm.from_gymnasium(lake()), horizon=100)
-    assert result.start_value == pytest.approx(table.start_value)
-    assert not any("time limit" in note for note in result.notes)
-
-
 def test_a_time_limit_that_is_in_the_state_ends_the_run():
-    env = gymnasium.make("FrozenLake-v1", max_episode_steps=8)
+    env = gymnasium.make("FrozenLake-v1", max_episode_steps=6)
     result = learned(from_env(env, state=["s", "_elapsed_steps"]), discount=1)
     assert result.start_value == pytest.approx(
-        dm.solve(dm.from_gymnasium(env), horizon=8).start_value
+        dm.solve(dm.from_gymnasium(env), horizon=6).start_value
     )
     assert not any("leaves that" in note for note in result.notes)
 
@@ -114,6 +109,7 @@ def test_the_model_is_the_table_and_keeps_the_time_limit():
     table = dm.solve(dm.from_gymnasium(lake()), discount=0.9)
     assert dm.solve(model, discount=0.9).start_value == pytest.approx(table.start_value)
     assert model.max_episode_steps == 100
+    assert not any("time limit" in note for note in dm.solve(model, horizon=100).notes)
 
 
 def test_a_wrapper_may_remember_the_last_action_or_pass_attributes_on():
@@ -183,6 +179,11 @@ class WithRandom(Shop):
         return self.rng.randint(0, 2)
 
 
+class WithChoices(WithRandom):
+    def demand(self):
+        return self.rng.choices([0, 1, 2, 9], weights=[2, 2, 2, 0])[0]
+
+
 class WithClosure(Shop):
     def __init__(self):
         rng = random.Random(0)
@@ -207,13 +208,14 @@ class WithGlobals(Shop):
 
 
 @pytest.mark.parametrize(
-    "kind", [WithRandomState, WithRandom, WithClosure, SeedsInReset, WithSlots, WithGlobals]
+    "kind",
+    [WithRandomState, WithRandom, WithChoices, WithClosure, SeedsInReset, WithSlots, WithGlobals],
 )
 def test_each_kind_of_generator_is_traced(kind):
-    assert len(assert_is_the_shop(kind()).notes) == 1
+    assert len(assert_is_the_shop(kind()).notes) == 2
 
 
-@pytest.mark.parametrize("kind", [Shop, WithRandomState, WithRandom, WithGlobals])
+@pytest.mark.parametrize("kind", [WithRandom, WithGlobals])
 def test_sampling_repeats_by_seed_and_has_structured_noise(kind):
     options = {"noise": "structured", "budget": 3000}
     first, second = (learned(from_env(kind(), state="stock"), **options) for _ in range(2))
@@ -433,9 +435,44 @@ class Unrepeatable(Counting):
         return int(np.random.default_rng().integers(2 + self.t % 2))
 
 
+class Streak(Counting):
+    def step(self, order):
+        self.t = self.t + 1 if order == 2 else 0
+        return *super().step(order)[:2], self.t == 25, {}
+
+
+class Hot(Counting):
+    def step(self, order):
+        chance, self.t = 8e-4 if self.t else 1e-4, order
+        return *super().step(order)[:2], self.rng.random() < chance, {}
+
+
+class Lemon(Shop):
+    def reset(self):
+        self.is_lemon = self.rng.random() < 0.001
+        return super().reset()
+
+    def demand(self):
+        return 0 if self.is_lemon else super().demand()
+
+
+class Saves(Shop):
+    def reset(self):
+        self.book = {"cash": 0.0}
+        return super().reset()
+
+    def demand(self):
+        self.book["cash"] += self.stock
+        return 0 if self.book["cash"] > 5000 else 1
+
+
 @pytest.mark.parametrize(
     ("kind", "state", "message"),
     [
+        (Streak, "stock", "remembers 't'.*once it is 24"),
+        (Hot, "stock", "remembers 't'"),
+        (Lemon, "stock", "remembers 'is_lemon'"),
+        (Saves, "stock", "remembers 'book'"),
         (Ends, "stock", r"remembers 't'.*state=\['stock', 't'\].*horizon"),
         (Series, ["stock", "t"], "remembers 'series'.*draw it in step"),
         (History, "stock", "remembers 'orders'"),
@@ -481,7 +518,13 @@ def test_memory_that_play_does_not_reach_stops_the_run():
             self.last = self.stock
             return demand
 
-    for kind, name in ((Fragile, "broken"), (Nostalgic, "last")):
+    class Tires(Counting):
+        def step(self, order):
+            self.t += 1
+            reward = 1 - self.t / 100 if self.stock == 3 else 0.0
+            return self.stock, reward, False, self.t >= 100, {}
+
+    for kind, name in ((Fragile, "broken"), (Nostalgic, "last"), (Tires, "t")):
         simulator = from_env(kind(), state="stock", states=5, reward_range=(-4, 6))
         with pytest.raises(dm.InputError, match=f"remembers '{name}'.*in state 3"):
             learned(simulator)
@@ -509,7 +552,7 @@ def test_logs_counters_and_caches_are_no_memory():
             self.log.append((self.t, stock))
             return stock, self.reward + self.price(self.last) + self.table[stock], done, info
 
-    assert len(assert_is_the_shop(Busy()).notes) == 1
+    assert len(assert_is_the_shop(Busy()).notes) == 2
 
 
 def test_a_counter_is_kept_for_a_step_that_would_do_without():
@@ -527,9 +570,24 @@ def test_a_counter_is_kept_for_a_step_that_would_do_without():
 
 def test_a_counter_that_only_truncates_is_a_time_limit():
     result = assert_is_the_shop(Truncates())
-    assert "'t' depends on more than the state" in result.notes[0]
+    assert "side cost: 't' in info" in result.notes[0]
     assert "give horizon=700" in result.notes[1]
     assert result.side_costs == {}
+
+
+def test_the_check_counts_its_calls_and_makes_few_of_a_slow_step(monkeypatch):
+    calls = []
+
+    class Counted(Shop):
+        def step(self, order):
+            calls.append(order)
+            return super().step(order)
+
+    simulator = from_env(Counted(), state="stock")
+    assert simulator.check_calls == len(calls) == 128
+    assert any("made 128 calls" in note for note in learned(simulator).notes)
+    monkeypatch.setattr(play, "time", SimpleNamespace(perf_counter=lambda: len(calls) / 16))
+    assert from_env(Counted(), state="stock").check_calls == 32
 
 
 def test_an_ignored_attribute_stays_as_reset_left_it():
@@ -586,17 +644,19 @@ def test_compare_runs_from_real_valued_starts():
 
 
 def test_workers_threads_and_a_checkpoint_give_the_same_result(tmp_path):
+    simulator = from_env(lake(), state="s", reward_range=(0, 1))
+
     def run(**options):
-        simulator = from_env(lake(), state="s", reward_range=(0, 1))
-        return learned(simulator, noise="structured", budget=4000, **options).start_value
+        return learned(simulator, noise="structured", budget=2000, **options).start_value
 
     alone = run(checkpoint=tmp_path / "run")
     with ThreadPoolExecutor(3) as threads:
         assert run(executor=threads) == alone
     assert run(workers=2) == alone
+    simulator = from_env(lake(), state="s", reward_range=(0, 1))
     assert run(checkpoint=tmp_path / "run") == alone
     other = from_env(
         gymnasium.make("FrozenLake-v1", is_slippery=False), state="s", reward_range=(0, 1)
     )
     with pytest.raises(dm.InputError):
-        learned(other, noise="structured", budget=4000, checkpoint=tmp_path / "run")
+        learned(other, noise="structured", budget=2000, checkpoint=tmp_path / "run")

@@ -1,5 +1,6 @@
 """A simulator from an object with `reset` and `step`."""
 
+import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -14,18 +15,19 @@ from dualmdp.sampling.environments import actions as action_spaces
 from dualmdp.sampling.environments.access import follow, is_pair, layer_paths, names_given
 from dualmdp.sampling.environments.adapter import adapt, refuse_ties
 from dualmdp.sampling.environments.graph import fields_of
-from dualmdp.sampling.environments.labels import label_of
-from dualmdp.sampling.environments.memory import numbers_in
-from dualmdp.sampling.environments.play import Setup, played
+from dualmdp.sampling.environments.labels import label_of, numbers_in
+from dualmdp.sampling.environments.play import SECONDS, Setup
 from dualmdp.sampling.environments.step import EnvStart, StartStep
 from dualmdp.sampling.environments.working_copy import Luck, WorkingCopy
 from dualmdp.sampling.state_rules import StateRules
 
-_FIRST_RESETS, _SAMPLED_RESETS = 64, 4096
+_FEWEST_RESETS, _FIRST_RESETS, _SAMPLED_RESETS = 8, 64, 4096
 """The first show whether starts are real numbers. With all, a chance is known to about 0.01."""
+_RESET_SECONDS = 10.0
+"""A slow reset gets as many calls for tracing, and again for sampling, as fit into this time."""
 _MOST_SEEN_ONCE = 0.05
 """The share of resets that gave a state of their own estimates the chance of the unseen states."""
-_TRACED_RESETS = 200_000
+_TRACED_RESETS = 1 << 17
 """The calls for tracing a reset. Blackjack's deal takes about 50,000."""
 _ROUNDING = 1e-13
 """A rarer start is what rounding leaves of a sum of probabilities, as Taxi's state 0 is."""
@@ -38,9 +40,12 @@ class EnvSimulator(Simulator):
     ----------
     max_episode_steps : int or None
         The environment's time limit, which its step leaves out.
+    check_calls : int
+        The calls of the environment's `step` that the check on the state has made.
     """
 
     max_episode_steps: int | None = None
+    check_calls = 0
 
     def model(self, **options: Any) -> Model:
         """As for any simulator. The model keeps the time limit, and the notes."""
@@ -50,7 +55,10 @@ class EnvSimulator(Simulator):
 
     def notes_for(self, objective: Objective) -> tuple[str, ...]:
         """For the verbs: what a result should say about the simulator."""
-        return self.notes + gymnasium.time_limit_notes(self.max_episode_steps, objective)
+        checked = (
+            f"Before any run, from_env made {self.check_calls:,} calls of step to check the state."
+        )
+        return *self.notes, *gymnasium.time_limit_notes(self.max_episode_steps, objective), checked
 
 
 def simulator_of(env: Any, state: Any, ignore: Any, options: dict[str, Any]) -> EnvSimulator:
@@ -73,14 +81,15 @@ def simulator_of(env: Any, state: Any, ignore: Any, options: dict[str, Any]) -> 
         copy = WorkingCopy(aliases[id(env)], aliases, state, luck)
         origin = label_of(copy.access.get(copy.whole(luck.rng)))
         rules = StateRules(None, options["actions"], options.get("terminal"), {origin: 1})
-        play = played(Setup(copy, luck, rules.actions_of, action_spaces.converter(space), ignored))
-        adapter = adapt(play, counted, unreported)
+        setup = Setup(copy, luck, rules.actions_of, action_spaces.converter(space), ignored)
+        adapter = adapt(setup, counted, unreported)
     refuse_ties(adapter.step, layers)
     if options.get("start") is None:
         options["start"], notes = _start(adapter.start, luck)
         adapter.notes += notes
     simulator = EnvSimulator(adapter.step, **options)
     simulator.notes = (*filter(None, [adapter.peeking]), *adapter.notes)
+    simulator.check_calls = setup.calls
     is_gymnasium = hasattr(env, "unwrapped") and "unwrapped" not in layer_paths(env)[0]
     limits = [adapter.time_limit]
     if is_gymnasium and not any(name.endswith("_elapsed_steps") for name in named):
@@ -118,25 +127,37 @@ def _without_passive_wrappers(layers: list[Any], named: list[str]) -> dict[int, 
 def _start(reset: EnvStart, luck: Luck) -> tuple[Any, list[str]]:
     """The exact distribution if it can be traced, else frequencies, else the function itself."""
 
-    def sample(tickets: range) -> list[Any]:
-        labels = []
+    counts: Counter[Any] = Counter()
+    seconds: list[float] = []
+
+    def affordable(most: int, allowed: float) -> int:
+        """A power of two, which load on the machine seldom changes."""
+        while most > _FEWEST_RESETS and most * min(seconds) > allowed:
+            most //= 2
+        return most
+
+    def sample_until(total: int) -> None:
         try:
             with luck:
-                for ticket in tickets:
+                for ticket in range(len(seconds), total):
                     luck.begin(ticket, evenly=True)
-                    labels.append(reset(luck.rng))
+                    began = time.perf_counter()
+                    counts[reset(luck.rng)] += 1
+                    seconds.append(time.perf_counter() - began)
         except Exception as error:
             raise SimulatorError(f"env.reset() raised {error!r}") from error
-        return labels
 
-    counts = Counter(sample(range(_FIRST_RESETS)))
-    is_real = any(number % 1 for label in counts for number in numbers_in(label))
-    if is_real and len(counts) == _FIRST_RESETS:
-        return reset, []
-    if exact := _traced(StartStep(reset, luck.has_fed_globals)):
-        return (exact if len(exact) > 1 else next(iter(exact))), []
+    sample_until(_FEWEST_RESETS)
     if len(counts) > 1 or luck.has_drawn:
-        counts.update(sample(range(_FIRST_RESETS, _SAMPLED_RESETS)))
+        sample_until(affordable(_FIRST_RESETS, SECONDS))
+    is_real = any(number % 1 for label in counts for number in numbers_in(label))
+    if is_real and len(counts) == counts.total():
+        return reset, []
+    budget = affordable(_TRACED_RESETS, _RESET_SECONDS)
+    if exact := _traced(StartStep(reset, luck.has_fed_globals), budget):
+        return (exact if len(exact) > 1 else next(iter(exact))), []
+    is_random = len(counts) > 1 or luck.has_drawn
+    sample_until(affordable(_SAMPLED_RESETS if is_random else _FIRST_RESETS, _RESET_SECONDS))
     if list(counts.values()).count(1) > _MOST_SEEN_ONCE * counts.total():
         return reset, []
     if len(counts) == 1:
@@ -150,7 +171,7 @@ def _start(reset: EnvStart, luck: Luck) -> tuple[Any, list[str]]:
     return {label: count / counts.total() for label, count in counts.items()}, [note]
 
 
-def _traced(step: StartStep) -> dict[Any, float] | None:
+def _traced(step: StartStep, budget: int) -> dict[Any, float] | None:
     """The chances of the outcomes of one step, from a state before the start."""
     before = Simulator(
         step,
@@ -160,7 +181,7 @@ def _traced(step: StartStep) -> dict[Any, float] | None:
         max_states=_TRACED_RESETS,
     )
     try:
-        model = before.model(budget=_TRACED_RESETS, progress=False)
+        model = before.model(budget=budget, progress=False)
     except DualMDPError:
         return None
     row = model.to_pairs()[2]

@@ -7,11 +7,11 @@ from typing import Any
 
 from dualmdp.core.errors import InputError
 from dualmdp.sampling.environments.access import Path, follow, layer_paths, name_of, put
-from dualmdp.sampling.environments.code import Code
 from dualmdp.sampling.environments.graph import ABSENT, Graph, Kind, alike, kind_of
-from dualmdp.sampling.environments.memory import MemoryCheck
+from dualmdp.sampling.environments.left_out import LeftOut
+from dualmdp.sampling.environments.memory import MemoryCheck, is_number
 from dualmdp.sampling.environments.peeking import peeking_note
-from dualmdp.sampling.environments.play import Play
+from dualmdp.sampling.environments.play import Play, Setup, played
 from dualmdp.sampling.environments.step import EnvStart, EnvStep, missing_state
 from dualmdp.sampling.environments.template import Template
 from dualmdp.sampling.reads.walk import Reads
@@ -33,18 +33,23 @@ class Adapter:
     time_limit: int | None
 
 
-def adapt(play: Play, counted: Sequence[str], unreported: Collection[str]) -> Adapter:
+def adapt(setup: Setup, counted: Sequence[str], unreported: Collection[str]) -> Adapter:
     """`counted` and `unreported` name the entries of `info` that are needed, and that are not."""
-    env, code, access = play.first.env, play.code, play.access
-    check = MemoryCheck(play, counted)
-    left_out = sorted(play.varying - play.covered)
-    tables = {path: table for path in left_out if (table := _filled_once(play, path)) is not None}
-    caches = _caches(play)
-    left_out = [path for path in left_out if path not in tables and path not in caches]
-    omitted = check.unneeded([path for path in left_out if _would_be_missed(play, path)])
-    suspects = [path for path in left_out if path[-1] in code.read and path not in omitted]
-    for path in suspects:
-        check.look_ahead(path)
+    changing: set[int] = set()
+    while True:
+        play = played(setup, changing)
+        check = MemoryCheck(play, counted)
+        tables, caches, stand_ins, suspects = _sort_out(play, check)
+        if suspects:
+            check.play_longer()
+            tables, caches, stand_ins, suspects = _sort_out(play, check)
+        if not (changed := play.changed_in_shared()):
+            break
+        changing |= changed
+    env, access = play.first.env, play.access
+    numbers = {path: x for path, x in stand_ins.items() if x is not ABSENT}
+    for path in sorted({*suspects, *numbers}):
+        check.look_ahead(path, is_used=path in suspects)
     if suspects and not check.repeats:
         raise InputError(missing_state(_names(env, suspects), _UNREPEATABLE, access))
     unexplained = [p for p in suspects if p not in check.explained and not _only_observes(env, p)]
@@ -53,8 +58,11 @@ def adapt(play: Play, counted: Sequence[str], unreported: Collection[str]) -> Ad
     method = getattr(env.reset, "__func__", env.reset)
     start = EnvStart(play.first.template, access, method, play.setup.copy.seeding)
     watched = _watched(play, caches)
+    for path, number in numbers.items():
+        put(env, path, LeftOut(number.value, number.name, tuple(sorted(number.lines))))
     for path, table in tables.items():
         put(env, path, table)
+    omitted = [path for path in stand_ins if path not in numbers]
     private = play.private - {id(follow(env, path)) for path in caches}
     replaced = [path for path in access.paths if id(follow(env, path)) in private]
     places = {(id(follow(env, path[:-1])), path[-1]) for path in omitted + replaced}
@@ -64,8 +72,9 @@ def adapt(play: Play, counted: Sequence[str], unreported: Collection[str]) -> Ad
         getattr(env.step, "__func__", env.step),
         check.restore,
         play.setup.convert,
+        frozenset(counted),
         frozenset({*check.unreported, *unreported}),
-        tuple((path[-1], name_of(env, path)) for path in omitted),
+        tuple((path[-1], name_of(env, path)) for path in stand_ins),
         watched,
         play.setup.luck.has_fed_globals,
     )
@@ -85,6 +94,33 @@ def refuse_ties(step: EnvStep, originals: Sequence[Any]) -> None:
             "library's object, which its copies cannot follow; let methods use self, and write the "
             "functions as get(env) and set(env, state)"
         )
+
+
+def _sort_out(
+    play: Play, check: MemoryCheck
+) -> tuple[dict[Path, Any], list[Path], dict[Path, Any], list[Path]]:
+    """What changes outside the state: tables, caches, stand-ins, and what the step really uses."""
+    left_out = sorted(play.varying.keys() - play.covered)
+    tables = {path: table for path in left_out if (table := _filled_once(play, path)) is not None}
+    caches = _caches(play)
+    left_out = [path for path in left_out if path not in tables and path not in caches]
+    stand_ins = check.stand_ins({path: _candidates(play, path) for path in left_out})
+
+    def is_used(path: Path) -> bool:
+        if path not in stand_ins:
+            return path[-1] in play.code.read
+        return stand_ins[path] is not ABSENT and bool(stand_ins[path].lines)
+
+    return tables, caches, stand_ins, list(filter(is_used, left_out))
+
+
+def _candidates(play: Play, path: Path) -> list[Any]:
+    """What copies could hold in the attribute's place, so that a run notices a new use of it."""
+    found: list[Any] = [ABSENT] if _would_be_missed(play, path) else []
+    is_numeric = all(is_number(follow(moment.env, path)) for moment in play.moments)
+    if is_numeric and path[-1] in play.code.read:
+        found.append(LeftOut(follow(play.first.env, path), path[-1], set()))
+    return found
 
 
 def _names(env: Any, paths: Sequence[Path]) -> list[str]:
@@ -128,7 +164,7 @@ def _filled_once(play: Play, path: Path) -> Any:
 
 def _caches(play: Play) -> list[Path]:
     """The dicts that only gain entries. Calls share them, so that each entry is worked out once."""
-    by_reset = Code(play.graph, ["reset"])
+    by_reset = play.reset_code
     names = (play.code.caches & play.code.changed) - by_reset.assigned - by_reset.changed
     steps = [(moment.previous.env, moment.env) for moment in play.moments if moment.previous]
 
@@ -189,7 +225,7 @@ def _notes(play: Play, check: MemoryCheck, unexplained: list[Path]) -> list[str]
         )
     if check.unreported:
         notes.append(
-            f"In info, {listed(check.unreported)} depends on more than the state, and so is not "
-            "added up as a side cost."
+            "What depends on more than the state is not added up as a side cost: "
+            f"{listed(check.unreported)} in info."
         )
     return notes

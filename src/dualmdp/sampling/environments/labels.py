@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import chain
+from numbers import Real
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from dualmdp.core.errors import InputError
 from dualmdp.core.labels import in_order
 from dualmdp.sampling.environments.graph import Kind, fields_of, kind_of
+from dualmdp.sampling.environments.left_out import LeftOut
 from dualmdp.sampling.reads.parts import SCALARS
 from dualmdp.sampling.rules.variables import is_immutable
 
@@ -42,11 +44,28 @@ def label_of(value: Any) -> Any:
         return tuple([(label_of(key), label_of(value[key])) for key in in_order(value)])
     if issubclass(kind, set | bytearray):
         return (frozenset if issubclass(kind, set) else tuple)(map(label_of, value))
+    if kind is LeftOut:
+        return label_of(value.use())
     if kind_of(value) is Kind.GENERATOR:
         raise InputError("it holds a random generator, which is no part of a state")
     if _is_record(value):
         return tuple(map(label_of, fields_of(value).values()))
     return value
+
+
+def observed_label(observation: Any) -> Any:
+    """None if the observation cannot be a label."""
+    try:
+        hash(label := label_of(observation))
+    except (TypeError, RecursionError, InputError):
+        return None
+    return label
+
+
+def numbers_in(label: Any) -> list[Any]:
+    if isinstance(label, tuple):
+        return [number for part in label for number in numbers_in(part)]
+    return [label] if isinstance(label, Real) else []
 
 
 def _is_record(value: Any) -> bool:

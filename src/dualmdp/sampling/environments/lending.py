@@ -86,6 +86,20 @@ class LentRandom(FedRandom):
     def choice(self, seq: Any) -> Any:
         return seq[int(self.rng.integers(len(seq)))]
 
+    def choices(
+        self, population: Any, weights: Any = None, *, cum_weights: Any = None, k: int = 1
+    ) -> list[Any]:
+        if weights is None and cum_weights is None:
+            return [self.choice(population) for _ in range(k)]
+        given = np.array([] if weights is None else list(weights), float)
+        is_usual = cum_weights is None and len(given) == len(population) and (given >= 0).all()
+        if not (is_usual and 0 < given.sum() < np.inf):
+            return super().choices(
+                population, given if len(given) else weights, cum_weights=cum_weights, k=k
+            )
+        chances = given / given.sum()
+        return [population[self.rng.choice(len(chances), p=chances)] for _ in range(k)]
+
     def uniform(self, a: float, b: float) -> float:
         return a + (b - a) * self.rng.random()
 

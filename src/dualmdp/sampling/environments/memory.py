@@ -2,15 +2,15 @@
 
 Each step that was played is made again on the first copy, with only the state set and with the same
 random numbers. If the outcomes differ, the attributes of the two are exchanged one at a time to
-find the cause. A counter is also set far ahead, since play is short.
+find the cause. Attributes that the step really uses get a longer play, and are also set far ahead.
 """
 
 import math
 import random
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
-from numbers import Real
+from itertools import cycle, islice
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,9 @@ import numpy as np
 from dualmdp.core.arrays import Floats
 from dualmdp.core.errors import InputError, show
 from dualmdp.sampling.environments.access import Path, follow, name_of, put
-from dualmdp.sampling.environments.code import Code
-from dualmdp.sampling.environments.graph import ABSENT
-from dualmdp.sampling.environments.labels import restorer
-from dualmdp.sampling.environments.play import Moment, Move, Outcome, Play
+from dualmdp.sampling.environments.graph import ABSENT, Kind
+from dualmdp.sampling.environments.labels import numbers_in, restorer
+from dualmdp.sampling.environments.play import SECONDS, Moment, Move, Outcome, Play
 from dualmdp.sampling.environments.step import is_amount, missing_state
 
 _CONFIRMATIONS = 14
@@ -35,10 +34,17 @@ _MOST_DEVIATIONS = 6.0
 """A sum of symmetric terms exceeds this many times their norm with a chance of at most 3e-8."""
 _STEPS_FOR_MEANS = 4096
 """Enough to notice that the hidden card in Blackjack is always set to a ten."""
-_FAR = 10**9
+_STEPS_FOR_MEMORY = 1024
+"""They let Taxi pick up a passenger several times."""
+_FAR, _FAR_REAL = 10**6, 1e12
+"""A whole number is set less far ahead, as a step may loop up to it."""
+_SPANS = 1000
+"""But it is set to at least this many times the largest value seen."""
+_MOVES_PER_TRY = 4
+"""An attribute is set ahead once for so many moves, so a slow environment gets few tries."""
 _LONGEST_LIST = 1 << 12
-_MOVES_PER_VALUE = 4
-"""Each value that a counter might reach is tried in this many steps."""
+_MOST_SETTINGS = 64
+"""An object or a dict with more entries is taken for a table, whose numbers are no thresholds."""
 
 
 class MemoryCheck:
@@ -53,7 +59,7 @@ class MemoryCheck:
     time_limit : int or None
         The number of steps after which it is true, if a counter decides.
     explained : set of Path
-        The attributes that bear on one of those, or that were set far ahead.
+        The attributes that bear on one of those.
     repeats : bool
         No outcome was seen to rest on random numbers that cannot be had again.
     is_redrawn : bool
@@ -78,9 +84,6 @@ class MemoryCheck:
             play.until(_STEPS_FOR_MEANS)
             self._compare_with_play()
             self._compare_means()
-        if play.suspects():
-            for move, expected in zip(play.moves, self._expected, strict=True):
-                self._judge(self._chance.choice(play.moments), move, expected)
 
     @property
     def repeats(self) -> bool:
@@ -90,43 +93,70 @@ class MemoryCheck:
         """Of the move's state and action, in a copy that otherwise is as at that moment."""
         env = self._with_state(moment, move)
         for path, value in edits.items():
-            put(env, path, value)
+            put(env, path, value.copy() if type(value) in (list, dict) else value)
         try:
             return self._play.outcome(env, move.action)
         except Exception as error:
             return Outcome(error)
 
-    def unneeded(self, paths: list[Path]) -> list[Path]:
-        """Those of these attributes that no step of the play has missed."""
-        missing = dict.fromkeys(paths, ABSENT)
+    def stand_ins(self, candidates: dict[Path, list[Any]]) -> dict[Path, Any]:
+        """For each attribute, the first of its candidates with which all moves turn out alike."""
+        left = {path: values for path, values in candidates.items() if values}
         for move, expected in zip(self._play.moves, self._expected, strict=True):
-            while missing:
-                found = self.outcome(self._play.first, move, missing)
-                is_alike = not (self.repeats and self._matters(self._differences(found, expected)))
-                if found.reward is not None and is_alike:
+            while left:
+                found = self.outcome(self._play.first, move, {p: x[0] for p, x in left.items()})
+                differences = self._differences(found, expected) if self.repeats else set()
+                if found.reward is not None and not self._matters(differences):
+                    self.unreported |= {each[0] for each in differences if isinstance(each, tuple)}
                     break
-                # Without an error that names one, the step may have caught it, and all must stay.
+                # Without an error that names one, the step may have caught it.
                 name = getattr(found.next_state, "name", None)
-                kept = {path: ABSENT for path in missing if path[-1] != name}
-                missing = kept if len(kept) < len(missing) else {}
-        return list(missing)
+                absent = [path for path in left if left[path][0] is ABSENT]
+                for path in [path for path in absent if path[-1] == name] or absent or list(left):
+                    left[path] = left[path][1:]
+                left = {path: values for path, values in left.items() if values}
+        return {path: values[0] for path, values in left.items()}
 
-    def look_ahead(self, path: Path) -> None:
-        """Try the values that a counter, a total or a history would reach in a longer episode."""
-        moves = list(zip(self._play.moves, self._expected, strict=True))
-        # A slow environment has had few moves, and gets as few more.
-        for value in islice(self._later_values(path), len(moves) // _MOVES_PER_VALUE + 1):
-            self.explained.add(path)
-            for move, expected in self._chance.choices(moves, k=_MOVES_PER_VALUE):
-                self._judge(self._play.first, move, expected, {path: value})
+    def play_longer(self) -> None:
+        """Then try each move with what the environment remembered at some other moment."""
+        play = self._play
+        play.until(_STEPS_FOR_MEMORY, has_rare_luck=True)
+        self._compare_with_play()
+        # Half of the moves get a moment at which an attribute first changed, as that may be rare.
+        earliest = cycle([play.varying[path] for path in play.suspects()])
+        for number, (move, expected) in enumerate(zip(play.moves, self._expected, strict=True)):
+            is_earliest = self._chance.random() < 0.5 or not number
+            self._judge(
+                next(earliest) if is_earliest else self._chance.choice(play.moments), move, expected
+            )
+
+    def look_ahead(self, path: Path, is_used: bool) -> None:
+        """Try the values that a counter, a total or a history would reach in a longer episode.
+
+        Unless it `is_used`, it can bear only on `truncated` and on `info`, so one try will do.
+        """
+        moves, setup = list(zip(self._play.moves, self._expected, strict=True)), self._play.setup
+        far, near = self._far_values(path), list(self._near_values(path)) if is_used else []
+        # Each far value is tried as often as all near ones together, and the time is bounded.
+        values = [value for each in near for value in (*far, each)] or far
+        deadline = setup.seconds + SECONDS
+        tries = max(len(moves) // _MOVES_PER_TRY if is_used else 0, len(far))
+        for value in islice(cycle(values), tries):
+            if setup.seconds < deadline:
+                self._judge(self._play.first, *self._chance.choice(moves), {path: value})
         if self.truncates and self.is_step_counter(path):
             first, move = follow(self._play.first.env, path), self._play.moves[0]
             pace = follow(next(m for m in self._play.moments if m.depth == 1).env, path) - first
 
-            def truncates(steps: int) -> bool:
-                return self.outcome(self._play.first, move, {path: first + pace * steps}).truncated
+            def outcome(steps: int) -> Outcome:
+                return self.outcome(self._play.first, move, {path: first + pace * steps})
 
-            if (steps := bisect_left(range(_FAR), True, key=truncates)) < _FAR:
+            def is_past(steps: int) -> bool:
+                found = outcome(steps)
+                return found.truncated or found.reward is None  # A log may have no room there.
+
+            steps = bisect_left(range(_FAR), True, key=is_past)
+            if outcome(steps).truncated:
                 self.time_limit = min(steps + 1, self.time_limit or _FAR)
 
     def is_step_counter(self, path: Path) -> bool:
@@ -159,7 +189,7 @@ class MemoryCheck:
             raise self._lossy(*self._unlike[0])
         # Errors of opposite signs may cancel, so each value of each part is also taken alone.
         groups: dict[Any, list[Floats]] = {}
-        for move, expected in self._unlike:
+        for move, expected in (pair for pair in self._unlike if not pair[0].has_rare_luck):
             gap = _sizes(move.outcome) - _sizes(expected)
             for part in (None, *enumerate(numbers_in(move.moment.label))):
                 groups.setdefault((move.action, part), []).append(gap)
@@ -235,24 +265,35 @@ class MemoryCheck:
                 alone.append(path)
         return alone or [path for path in paths if path[-1] in play.code.read] or paths
 
-    def _later_values(self, path: Path) -> Iterator[Any]:
-        play = self._play
-        values = [follow(moment.env, path) for moment in play.moments]
+    def _far_values(self, path: Path) -> list[Any]:
+        values = [follow(moment.env, path) for moment in self._play.moments]
         if all(type(value) is list for value in values):
             longest = max(values, key=len)
-            if len(longest) > len(values[0]):
-                yield longest * (1 + _LONGEST_LIST // len(longest))
-        if not all(isinstance(v, Real) and not isinstance(v, bool) for v in values):
+            has_grown = len(longest) > len(values[0])
+            return [longest * (1 + _LONGEST_LIST // len(longest))] if has_grown else []
+        if all(type(value) is dict for value in values):
+            numbers = {
+                key: [x.get(key) for x in values] for key in islice(values[0], _MOST_SETTINGS)
+            }
+            return [
+                values[0] | {key: far} for key, each in numbers.items() for far in _beyond(each)
+            ]
+        return _beyond(values)
+
+    def _near_values(self, path: Path) -> Iterator[Any]:
+        """The thresholds that the code or a setting may hold, if play has not passed them."""
+        play, graph = self._play, self._play.graph
+        values = [follow(moment.env, path) for moment in play.moments]
+        if not all(map(is_number, values)):
             return
-        steps = [(m.previous.env, m.env) for m in play.moments if m.previous]
-        rises = {after > before for before, after in _changes(steps, path)}
-        yield from (_FAR if is_rising else -_FAR for is_rising in sorted(rises))
-        if len(rises) == 1:
-            settings = [follow(play.first.env, each) for each in play.attributes(play.first.env)]
-            marks = {x for x in (*settings, *play.code.constants) if type(x) is int}
-            near = sorted({mark + shift for mark in marks for shift in (-1, 0, 1)})
-            low, high = min(values), max(values)
-            yield from (x for x in near if (x > high if True in rises else x < low))
+        holders = (graph.parts[key] for key in graph.of_kind(Kind.OBJECT, Kind.CONTAINER))
+        settings = [x for parts in holders if len(parts) <= _MOST_SETTINGS for x in parts.values()]
+        marks = {x for x in (*settings, *play.code.constants) if type(x) is int}
+        low, high = min(values), max(values)
+        reach = max(map(abs, _beyond(values)), default=0)
+        for value in sorted({mark + shift for mark in marks for shift in (-1, 0, 1)}, key=abs):
+            if abs(value) < reach and (values[0] < high < value or value < low < values[0]):
+                yield value
 
     def _refusal(
         self, paths: list[Path], move: Move, found: Outcome, expected: Outcome, edits: Any
@@ -275,7 +316,7 @@ class MemoryCheck:
         return InputError(message)
 
     def _is_drawn_at_reset(self, path: Path) -> bool:
-        if path[-1] not in Code(self._play.graph, ["reset"]).assigned:
+        if path[-1] not in self._play.reset_code.assigned - self._play.reset_code.tallied:
             return False
         starts = [moment.env for moment in self._play.moments if not moment.depth]
         return any(path in self._play.differences(starts[0], env) for env in starts[1:])
@@ -321,21 +362,25 @@ def counts_steps(values: list[tuple[int, Any]]) -> bool:
     return bool(pace) and all(close(value, at[0] + pace * depth) for depth, value in values)
 
 
-def _changes(steps: list[tuple[Any, Any]], path: Path) -> Iterator[tuple[Any, Any]]:
-    pairs = ((follow(before, path), follow(after, path)) for before, after in steps)
-    return ((before, after) for before, after in pairs if before != after)
-
-
 def _sizes(outcome: Outcome) -> Floats:
     """Numbers whose means must be the same however a state was reached."""
     parts = () if outcome.terminated else numbers_in(outcome.next_state)
     return np.array([outcome.reward, outcome.terminated, sum(parts)], float)
 
 
-def numbers_in(label: Any) -> list[Any]:
-    if isinstance(label, tuple):
-        return [number for part in label for number in numbers_in(part)]
-    return [label] if isinstance(label, Real) else []
+def is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _beyond(values: list[Any]) -> list[Any]:
+    """A number far past these, on each side to which they have moved from the first."""
+    if not all(map(is_number, values)):
+        return []
+    far: Any = _FAR_REAL
+    if all(isinstance(value, Integral) for value in values):
+        far = max(_FAR, _SPANS * max(abs(int(value)) for value in values))
+    moved = {far: max(values) > values[0], -far: min(values) < values[0]}
+    return [value for value, has_moved in moved.items() if has_moved]
 
 
 def _where(move: Move) -> str:
@@ -343,4 +388,10 @@ def _where(move: Move) -> str:
 
 
 def _brief(value: Any) -> str:
-    return f"{len(value):,} long" if isinstance(value, list) else f"{value:,}"
+    return (
+        f"{len(value):,} long"
+        if isinstance(value, list)
+        else f"{value:,}"
+        if is_number(value)
+        else show(value)
+    )

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from dualmdp.core.errors import InputError, show
-from dualmdp.sampling.environments.labels import label_of
-from dualmdp.sampling.environments.memory import close, counts_steps, numbers_in
+from dualmdp.core.errors import show
+from dualmdp.sampling.environments.labels import numbers_in, observed_label
+from dualmdp.sampling.environments.memory import close, counts_steps
 from dualmdp.sampling.environments.play import Play
 
 _CONSEQUENCE = (
@@ -23,7 +23,7 @@ def peeking_note(play: Play) -> str | None:
     seen: dict[Any, int] = {}
     hidden: dict[int, str] = {}
     for number, moment in enumerate(play.moments):
-        if (observed := _label(moment.observation)) is not None:
+        if (observed := observed_label(moment.observation)) is not None:
             other = seen.setdefault(observed, number)
             for i in kept:
                 if i not in hidden and not close(rows[number][i], rows[other][i]):
@@ -52,11 +52,3 @@ def _is_known(play: Play, column: tuple[Any, ...]) -> bool:
     after_action = {(moment.action, value) for moment, value in pairs if moment.depth}
     follows_action = len(after_action) == len(dict(after_action))
     return follows_action or counts_steps([(moment.depth, value) for moment, value in pairs])
-
-
-def _label(observation: Any) -> Any:
-    try:
-        hash(label := label_of(observation))
-    except (TypeError, RecursionError, InputError):
-        return None
-    return label

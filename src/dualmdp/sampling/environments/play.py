@@ -1,11 +1,11 @@
 """Plays episodes on copies of an environment, and keeps each moment of them."""
 
-import math
 import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import cycle
 from typing import Any, NamedTuple
 
 from dualmdp.core.errors import InputError, SimulatorError, show
@@ -21,16 +21,15 @@ from dualmdp.sampling.environments.graph import (
     kind_of,
     parts_of,
 )
-from dualmdp.sampling.environments.labels import label_of
+from dualmdp.sampling.environments.labels import label_of, numbers_in, observed_label
 from dualmdp.sampling.environments.step import is_amount, read_answer, reset
 from dualmdp.sampling.environments.template import Template
-from dualmdp.sampling.environments.working_copy import Luck, WorkingCopy
+from dualmdp.sampling.environments.working_copy import Luck, WorkingCopy, rare_tickets
 
-_ROUNDS = 16, 256, 1024
-"""The steps after which shared values are compared. The last round is played only if the step
-reads something that changes. It lets Taxi pick up a passenger several times."""
-_SECONDS = 3.0
-"""A slow environment is played for this long, but at least for the first round."""
+_FEWEST_STEPS, _PLAIN_STEPS, _USUAL_STEPS = 8, 64, 256
+"""Shared values are compared after each. The last are played only if there is more to find out."""
+SECONDS = 1.0
+"""Play ends once `step` and `reset` have taken this long, but not before the fewest steps."""
 _STRETCH = 64
 """An episode begins at least this often."""
 _RESET_TICKETS = 1 << 20
@@ -74,32 +73,38 @@ class Move(NamedTuple):
     action: Any
     ticket: int
     outcome: Outcome
+    has_rare_luck: bool
 
 
 @dataclass
 class Setup:
-    """`actions_of` gives the labels of a state's actions, and `convert` makes an action of one."""
+    """`actions_of` gives the labels of a state's actions, and `convert` makes an action of one.
+
+    `calls` counts all calls of `step` so far, and `seconds` is the time that they and resets took.
+    """
 
     copy: WorkingCopy
     luck: Luck
     actions_of: Callable[[Any], Sequence[Any]]
     convert: Callable[[Any], Any] | None
     ignore: list[str]
+    calls: int = 0
+    seconds: float = 0.0
 
 
-def played(setup: Setup) -> "Play":
-    """Copies share what no step changes. Play begins again if something shared does change."""
-    changing: set[int] = set()
+def played(setup: Setup, changing: set[int]) -> "Play":
+    """Copies share what no step changes. If something shared does, it is added to `changing`."""
     while True:
         play = Play(setup, changing)
-        for steps in _ROUNDS:
-            if steps == _ROUNDS[-1] and not play.suspects():
+        for steps in (_FEWEST_STEPS, _PLAIN_STEPS, _USUAL_STEPS):
+            if steps == _USUAL_STEPS and play.is_plain():
                 return play
-            play.until(steps)
+            play.until(steps, has_rare_luck=steps == _USUAL_STEPS)
             if changed := play.changed_in_shared():
                 changing |= changed
                 break
         else:
+            play.seek_rare_starts()
             return play
 
 
@@ -116,15 +121,15 @@ class Play:
         The values in its graph that each further copy has for itself.
     holders : list of Path
         Those of them whose attributes are told apart.
-    varying : set of Path
-        The attributes that are at some moment not as at the first.
+    varying : dict
+        For each attribute that is at some moment not as at the first, the earliest such moment.
     """
 
     def __init__(self, setup: Setup, changing: set[int]) -> None:
         self.setup, self.access, self._rng = setup, setup.copy.access, setup.luck.rng
         env = setup.copy.whole(self._rng)
         self.graph = graph = Graph(env)
-        self.code = Code(graph, ["step"])
+        self.code, self.reset_code = Code(graph, ["step"]), Code(graph, ["reset"])
         self.ignored = [path_to(env, name, "ignore") for name in setup.ignore]
         known = {key for position, key in enumerate(graph.values) if position in changing}
         self.private = graph.with_referrers(known | self._likely_to_change())
@@ -135,7 +140,7 @@ class Play:
         self.holders = self._holders()
         self.moments: list[Moment] = [self.first]
         self.moves: list[Move] = []
-        self.varying: set[Path] = set()
+        self.varying: dict[Path, Moment] = {}
         self.covered: set[Path] = set(self.access.paths)
         read_by_get = Code(graph, [], self.access.readers).loaded
         self.covered |= {path for path in self.attributes(env) if path[-1] in read_by_get}
@@ -144,30 +149,55 @@ class Play:
         self._first_action: dict[Any, int] = {}
         self._frontier: list[Moment] = []
         self._ticket = 0
-        self._deadline = time.monotonic() + _SECONDS
+        self._seconds = 0.0
 
-    def until(self, steps: int) -> None:
-        deadline = self._deadline if self.moves else math.inf
+    def until(self, steps: int, has_rare_luck: bool = False) -> None:
+        """With `has_rare_luck`, every second step has a draw far in a tail."""
+        rare = cycle(rare_tickets()) if has_rare_luck else None
+        began = self.setup.seconds - self._seconds
         moment: Moment | None = None
         latest, failure = self.first, None
-        while self._ticket < steps and time.monotonic() < deadline:
+        while self._ticket < steps and (self._seconds < SECONDS or self._ticket < _FEWEST_STEPS):
             self._ticket += 1
             if moment is None or not self._ticket % _STRETCH or moment.age > _OLDEST:
                 goes_back = self.moves and self._ticket % _STRETCH and self._chance.random() < 0.5
-                moment = (goes_back and self._unfinished()) or self._reset(latest)
+                moment = (goes_back and self._unfinished()) or self._keep(
+                    self._reset(latest, self._ticket + _RESET_TICKETS)
+                )
             elif not self._has_untried(moment) and self._chance.random() < 0.5:
                 moment = self._unfinished() or moment
             latest = moment
             try:
-                moment = self._move(moment)
+                moment = self._move(moment, next(rare) if rare and self._ticket % 2 else None)
             except SimulatorError as error:
                 moment, failure = None, failure or error  # A run reports it, if it gets there.
+            self._seconds = self.setup.seconds - began
         if failure and not self.moves:
             raise failure
 
+    def is_plain(self) -> bool:
+        """Whether the state is observed whole, and the step reads nothing else that may change."""
+        code, reset_code = self.code, self.reset_code
+        names = code.assigned | code.changed | reset_code.assigned | reset_code.changed
+        names |= {path[-1] for path in self.varying}
+        return not self._uncovered(names) and all(map(_is_observed_whole, self.moments))
+
+    def seek_rare_starts(self) -> None:
+        """A reset may seldom draw another value of something that the step reads."""
+        unseen = self._uncovered(self.reset_code.assigned | self.reset_code.changed)
+        deadline = self.setup.seconds + SECONDS
+        for ticket in rare_tickets():
+            if self.varying.keys() >= set(unseen) or self.setup.seconds > deadline:
+                return
+            moment = self._reset(self.first, ticket)
+            if not self.setup.luck.has_drawn:
+                return
+            self._keep(moment)
+
     def outcome(self, env: Any, action: Any) -> Outcome:
         convert = self.setup.convert
-        answer = env.step(convert(action) if convert else action)
+        self.setup.calls += 1
+        answer = self._timed(env.step, convert(action) if convert else action)
         observation, reward, terminated, truncated, info = read_answer(answer)
         entries = info.items() if isinstance(info, dict) else ()
         amounts = {key: amount for key, amount in entries if is_amount(amount)}
@@ -177,7 +207,9 @@ class Play:
 
     def suspects(self) -> list[Path]:
         """The attributes that change, that the state does not cover, and that the step may read."""
-        return sorted(path for path in self.varying - self.covered if path[-1] in self.code.read)
+        return sorted(
+            path for path in self.varying.keys() - self.covered if path[-1] in self.code.read
+        )
 
     def attributes(self, *envs: Any) -> list[Path]:
         """Those that the holders have in any of these copies."""
@@ -200,7 +232,7 @@ class Play:
     def changed_in_shared(self) -> set[int]:
         """Their positions in the graph."""
         graph, changed = self.graph, set()
-        for moment in self.moments[-_ROUNDS[0] :]:  # A function may set the state in place.
+        for moment in self.moments[-2 * _FEWEST_STEPS :]:  # A function may set the state in place.
             own = moment.template(self._rng)
             self.setup.luck.begin(0)
             env = self.first.template(self._rng)
@@ -223,6 +255,25 @@ class Play:
             if not is_same:
                 changed.add(position)
         return changed
+
+    def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        began = time.perf_counter()
+        try:
+            return function(*arguments)
+        finally:
+            self.setup.seconds += time.perf_counter() - began
+
+    def _uncovered(self, names: set[str]) -> list[Path]:
+        """The attributes with these names that the step may read, and that are not in the state."""
+        known, read = {*self.covered, *self.ignored}, names & self.code.read
+        paths = self.attributes(self.first.env, self.moments[-1].env)
+        return [
+            path
+            for path in paths
+            if path[-1] in read
+            and path not in known
+            and kind_of(follow(self.first.env, path)) is not Kind.GENERATOR
+        ]
 
     def _likely_to_change(self) -> set[int]:
         """Going by the code, also what changes too seldom to be seen in play."""
@@ -264,18 +315,18 @@ class Play:
             self._frontier.pop()
         return self._frontier[-1] if self._frontier else None
 
-    def _reset(self, latest: Moment) -> Moment:
+    def _reset(self, latest: Moment, ticket: int) -> Moment:
         """From the `latest` moment, to show what is carried from one episode into the next."""
         origin = latest if latest.age < _OLDEST // 2 else self.first
         env = origin.template(self._rng)
-        self.setup.luck.begin(self._ticket + _RESET_TICKETS)
+        self.setup.luck.begin(ticket)
         try:
-            reset(env, self._rng, self.setup.copy.seeding)
+            self._timed(reset, env, self._rng, self.setup.copy.seeding)
         except Exception as error:
             raise SimulatorError(f"env.reset() raised {error!r}") from error
-        return self._keep(Moment(env, origin.shared, label_of(self.access.get(env)), 0, origin.age))
+        return Moment(env, origin.shared, label_of(self.access.get(env)), 0, origin.age)
 
-    def _move(self, moment: Moment) -> Moment | None:
+    def _move(self, moment: Moment, rare_ticket: int | None) -> Moment | None:
         actions, tried = self._actions(moment), self._tried.get(moment.label, 0)
         if not actions:
             return None
@@ -285,7 +336,7 @@ class Play:
             position = self._first_action.setdefault(moment.label, position) + tried
         action = actions[position % len(actions)]
         env = moment.template(self._rng)
-        self.setup.luck.begin(self._ticket)
+        self.setup.luck.begin(ticket := rare_ticket or self._ticket)
         try:
             outcome = self.outcome(env, action)
             hash(outcome.next_state)
@@ -294,7 +345,7 @@ class Play:
         except Exception as error:
             where = f"for state {show(moment.label)}, action {show(action)}"
             raise SimulatorError(f"env.step raised {error!r} {where}") from error
-        self.moves.append(Move(moment, action, self._ticket, outcome))
+        self.moves.append(Move(moment, action, ticket, outcome, rare_ticket is not None))
         if outcome.terminated or outcome.truncated:
             return None
         depth, age, label = moment.depth + 1, moment.age + 1, outcome.next_state
@@ -307,8 +358,14 @@ class Play:
             first = self.first.template(self._rng)
             for path in self.ignored:
                 put(moment.env, path, follow(first, path))
-        self.varying.update(self.differences(self.first.env, moment.env, self.varying))
+        new = self.differences(self.first.env, moment.env, self.varying)
+        self.varying |= dict.fromkeys(new, moment)
         self.moments.append(moment)
         if moment.label not in self._tried and moment.age < _OLDEST:
             self._frontier.append(moment)
         return moment
+
+
+def _is_observed_whole(moment: Moment) -> bool:
+    observed = observed_label(moment.observation)
+    return observed is None or numbers_in(observed) == numbers_in(moment.label)

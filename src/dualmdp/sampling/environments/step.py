@@ -13,6 +13,7 @@ from dualmdp.core.errors import InputError, UnsoundError, show
 from dualmdp.sampling.environments.access import Access, Path, follow, name_of
 from dualmdp.sampling.environments.graph import alike
 from dualmdp.sampling.environments.labels import Restorer, label_of
+from dualmdp.sampling.environments.left_out import LeftOut
 from dualmdp.sampling.environments.lending import lent_as_globals
 from dualmdp.sampling.environments.template import Template
 from dualmdp.sampling.global_feed import is_fed
@@ -34,6 +35,10 @@ def read_answer(answer: Any) -> tuple[Any, Any, bool, bool, Any]:
             f"env.step returned {show(answer)}; it must return (observation, reward, terminated, "
             "truncated, info) or (observation, reward, done, info)"
         )
+    if type(truncated) is LeftOut:
+        truncated = truncated.value
+    if type(reward) is LeftOut:
+        reward = reward.use()
     if type(reward) is np.ndarray and reward.size == 1:
         reward = reward.item()
     return observation, reward, bool(terminated), bool(truncated), info
@@ -66,11 +71,11 @@ class EnvStep:
     ----------
     method : callable
         The environment's `step`, by which checks and checkpoints find its code.
-    unreported : frozenset
-        The entries of `info` that are no side costs.
+    counted, unreported : frozenset
+        The entries of `info` that are needed as side costs, and those that are none.
     omitted : tuple of (str, str)
-        The attributes that change and that no step was seen to need, each with its name for the
-        user. Copies lack them, so that a step which does need one is noticed.
+        The attributes that change and that the state leaves out, each with its name for the user.
+        Copies lack them or hold a `LeftOut`, so that a step which does need one is noticed.
     watched : tuple of (Path, Any)
         The attributes that the code may change and read, but that were never seen to change, each
         with its value.
@@ -96,6 +101,7 @@ class EnvStep:
     method: Any
     restore: Restorer | None
     convert: Callable[[Any], Any] | None
+    counted: frozenset[Any] = frozenset()
     unreported: frozenset[Any] = frozenset()
     omitted: tuple[tuple[str, str], ...] = ()
     watched: tuple[tuple[Path, Any], ...] = ()
@@ -117,18 +123,21 @@ class EnvStep:
         try:
             access.set(env, self.restore(state) if self.restore else state)
             answer = env.step(self.convert(action) if self.convert else action)
+            _, reward, terminated, truncated, info = read_answer(answer)
+            next_state = label_of(access.get(env))
+            for key in self.counted if isinstance(info, dict) else ():
+                if type(info.get(key)) is LeftOut:
+                    raise info[key].missed()
         except AttributeError as error:
             if name := dict(self.omitted).get(error.name or ""):
                 how = f"in state {show(state)}, step reads it for action {show(action)}"
                 raise UnsoundError(missing_state([name], how, access)) from None
             raise
-        _, reward, terminated, truncated, info = read_answer(answer)
         done = terminated or truncated
         for path, before in () if done else self.watched:
             if (now := follow(env, path)) is not before and not alike(before, now, set()):
                 how = f"in state {show(state)}, step changed it for action {show(action)}"
                 raise UnsoundError(missing_state([name_of(env, path)], how, access))
-        next_state = label_of(access.get(env))
         if info and isinstance(info, dict):
             skipped = self.unreported
             if costs := {k: x for k, x in info.items() if k not in skipped and is_amount(x)}:

@@ -2,10 +2,13 @@
 
 import inspect
 from collections.abc import Iterator, Mapping
+from functools import cache
 from typing import Any
 
+import numpy as np
+
 from dualmdp.core.errors import InputError, SimulatorError, show
-from dualmdp.sampling.bits import TICKET, Noise, has_drawn
+from dualmdp.sampling.bits import TICKET, Noise, has_drawn, leading_uniforms
 from dualmdp.sampling.environments.access import (
     FUNCTIONS,
     Access,
@@ -29,6 +32,20 @@ from dualmdp.sampling.rules.rewind import GeneratorStates
 
 _REPEATED_RESETS = 4
 """A reset that ignores its random numbers is unlikely to give the same state twice this often."""
+_SEARCHED_TICKETS, _RARE_DRAWS, _RARE_CHANCES = 1 << 18, 4, 12
+"""Among so many tickets, each of the first few draws has chances from 4e-6 to 0.008 in a tail."""
+
+
+@cache
+def rare_tickets() -> list[int]:
+    """Those with one draw far in a tail, at chances that double, in an order that mixes them."""
+    tickets = np.arange(_SEARCHED_TICKETS, 2 * _SEARCHED_TICKETS)
+    ranks, found = 2 ** np.arange(_RARE_CHANCES) - 1, []
+    for uniforms in leading_uniforms(Noise(0).registers(), tickets, _RARE_DRAWS).T:
+        for chances in (uniforms, 1 - uniforms):
+            tail = np.flatnonzero(chances < 2 * ranks[-1] / len(tickets))
+            found += tickets[tail[chances[tail].argsort()[ranks]]].tolist()
+    return np.random.default_rng(0).permutation(found).tolist()
 
 
 class Luck:
