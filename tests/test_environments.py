@@ -524,7 +524,16 @@ def test_memory_that_play_does_not_reach_stops_the_run():
             reward = 1 - self.t / 100 if self.stock == 3 else 0.0
             return self.stock, reward, False, self.t >= 100, {}
 
-    for kind, name in ((Fragile, "broken"), (Nostalgic, "last"), (Tires, "t")):
+    class Coins(Shop):
+        def reset(self):
+            self.grid = [[0, 0, 0, 1, 0]]
+            return super().reset()
+
+        def step(self, order):
+            coins, self.grid[0][self.stock] = self.grid[0][self.stock], 0
+            return self.stock, coins, False, {}
+
+    for kind, name in ((Fragile, "broken"), (Nostalgic, "last"), (Tires, "t"), (Coins, "grid")):
         simulator = from_env(kind(), state="stock", states=5, reward_range=(-4, 6))
         with pytest.raises(dm.InputError, match=f"remembers '{name}'.*in state 3"):
             learned(simulator)

@@ -81,8 +81,9 @@ class MemoryCheck:
         self._unlike: list[tuple[Move, Outcome]] = []
         self._compare_with_play()
         if self.is_redrawn:
-            play.until(_STEPS_FOR_MEANS)
-            self._compare_with_play()
+            if len(self._unlike) < _CONFIRMATIONS or self._has_other_draws():
+                play.until(_STEPS_FOR_MEANS)
+                self._compare_with_play()
             self._compare_means()
 
     @property
@@ -183,9 +184,12 @@ class MemoryCheck:
                 self._unlike.append((move, expected))
                 self.is_redrawn = True
 
+    def _has_other_draws(self) -> bool:
+        return any(move.outcome.luck_spent != other.luck_spent for move, other in self._unlike)
+
     def _compare_means(self) -> None:
         """What the state drops may be luck, as a hidden card is, if other draws make up for it."""
-        if all(move.outcome.luck_spent == other.luck_spent for move, other in self._unlike):
+        if not self._has_other_draws():
             raise self._lossy(*self._unlike[0])
         # Errors of opposite signs may cancel, so each value of each part is also taken alone.
         groups: dict[Any, list[Floats]] = {}

@@ -284,6 +284,8 @@ class Play:
                 found.add(holder)
             if name in code.assigned | code.changed and graph.kinds.get(id(value)) != Kind.BUILT:
                 found.add(id(value))
+            if name in code.changed & code.read and graph.kinds.get(id(value)) is Kind.CONTAINER:
+                found.update(_nested(graph, id(value)))
         for path in (*self.access.paths, *self.ignored):
             found |= {id(follow(env, path[:-1])), id(follow(env, path))}
         return found & graph.values.keys()
@@ -364,6 +366,17 @@ class Play:
         if moment.label not in self._tried and moment.age < _OLDEST:
             self._frontier.append(moment)
         return moment
+
+
+def _nested(graph: Graph, container: int) -> set[int]:
+    """It, and the containers and arrays within it, such as the rows of a grid."""
+    found, pending = {container}, [container]
+    while pending:
+        inner = {id(part) for part in graph.parts[pending.pop()].values()} - found
+        inner = {key for key in inner if graph.kinds.get(key) in (Kind.CONTAINER, Kind.OPAQUE)}
+        found |= inner
+        pending += inner
+    return found
 
 
 def _is_observed_whole(moment: Moment) -> bool:
