@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import accumulate
 from operator import mul
+from typing import NamedTuple
 
 from dualmdp.core.objective import Objective
 from dualmdp.methods.fitted.value_fit import Stride
@@ -29,10 +30,7 @@ _LEAST_LEARNING, _LEAST_RUNS = 2000, 40
 """The fewest calls for the rounds and, under a horizon, the fewest whole runs that they equal."""
 
 _INERTIA = 0.2, 0.003
-_BEND = 0.5, 0.1
-_MATRIX_STATES = 2000, 12_000
-_EXPLORING = 0.4, 0.08
-"""In the first round and in the last. They change geometrically."""
+"""In the first round and in the last. All such pairs change geometrically."""
 
 _CALLS_PER_DRAW_SQUARED = 625
 _WALK = 2, 16
@@ -43,7 +41,43 @@ _NOISY = 0.3
 gain more than in proportion to their number, so noisy problems do better with fewer states."""
 _MOST_DOUBLINGS, _LEAST_STATES = 2, 1500
 
-_NEWTON_STEPS, _ADAM_STEPS = 3, 500
+_ADAM_STEPS = 500
+
+
+class Style(NamedTuple):
+    """Settings that differ between steps with noise and without.
+
+    Attributes
+    ----------
+    bend, matrix_states
+        See `Stride`.
+    exploring
+        See `Habits`.
+    scouted : float
+        The share of new states from short walks out of isolated ones, where a policy must learn
+        to return.
+    """
+
+    bend: tuple[float, float]
+    matrix_states: tuple[float, float]
+    exploring: tuple[float, float]
+    newton_steps: int
+    scouted: float
+
+
+_WITH_NOISE = Style(
+    bend=(0.5, 0.1),
+    matrix_states=(2000, 12_000),
+    exploring=(0.4, 0.08),
+    newton_steps=3,
+    scouted=0.25,
+)
+"""Residuals are mostly noise, so the last steps must be small and well aimed beside them."""
+
+_WITHOUT_NOISE = Style(
+    bend=(0.7, 0.5), matrix_states=(2000, 5000), exploring=(0.4, 0.2), newton_steps=5, scouted=0.5
+)
+"""Runs keep to a narrow track and values have cliffs, so it takes more exploring and more steps."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +103,10 @@ class Design:
         power = round(math.log2(budget / max(tried, 6) / _CALLS_PER_DRAW_SQUARED) / 2)
         affordable = int(math.log2(budget / tried / _LEAST_STATES))
         return cls(tried, 2 ** max(power, min(power + doublings, affordable), 2))
+
+    @property
+    def style(self) -> Style:
+        return _WITH_NOISE if self.draws > 1 else _WITHOUT_NOISE
 
     @property
     def walk(self) -> int:
@@ -111,18 +149,18 @@ def doublings_after(number: int, doublings: int, disagreement: float) -> int:
     return min(doublings + (number >= 3 and disagreement > _NOISY), _MOST_DOUBLINGS)
 
 
-def stride(number: int, objective: Objective) -> Stride:
+def stride(number: int, style: Style, objective: Objective) -> Stride:
     """A step need not look further ahead than half of what the criterion does."""
     least = max(_INERTIA[1], 2 * (1 - objective.discount), 2 / (objective.horizon or math.inf))
     return Stride(
         inertia=_between((_INERTIA[0], min(least, _INERTIA[0])), number),
-        bend=_between(_BEND, number),
-        matrix_states=int(_between(_MATRIX_STATES, number)),
+        bend=_between(style.bend, number),
+        matrix_states=int(_between(style.matrix_states, number)),
     )
 
 
-def exploring(number: int) -> float:
-    return _between(_EXPLORING, number)
+def exploring(number: int, style: Style) -> float:
+    return _between(style.exploring, number)
 
 
 def _between(ends: tuple[float, float], number: int) -> float:
@@ -136,9 +174,9 @@ def walk_length(number: int, calls: int, objective: Objective) -> int:
     return max(min(int(40 * 1.5**number), calls // 8), 1)
 
 
-def newton_steps(states: int) -> int:
+def newton_steps(style: Style, states: int) -> int:
     """They are cheap while there are few states, and that is when the value changes most."""
-    return _NEWTON_STEPS * (2 if states < 2000 else 1)
+    return style.newton_steps * (2 if states < 2000 else 1)
 
 
 def adam_steps(number: int, states: int) -> int:

@@ -20,8 +20,6 @@ from dualmdp.methods.fitted.walks import Habits, Scores, Walker, network_scores
 
 _STREAMS = 1 << 28
 
-_SCOUTED = 0.25
-"""The share of new states from short walks out of isolated ones. A policy must learn to return."""
 _SCOUT_STEPS = 20
 _SCOUT_HOLDING = 20
 
@@ -125,19 +123,20 @@ class Round:
         tried = np.minimum((self._samples.pair >= UNTRIED).sum(axis=1), self._design.tried)
         each = self._design.walk + self._design.draws * (self._samples.weights() @ tried)
         walker, count = self._walker(scores), int(calls / each)
-        scouted = int(_SCOUTED * count)
+        exploring = plan.exploring(self._number, self._design.style)
+        scouted = int(self._design.style.scouted * count)
         if walk := (count - scouted) * self._design.walk:
             length = plan.walk_length(self._number, walk, objective)
             points = walker.origins(walk // length)
             going_on = learning.walkers[: len(points) // 2]
             points[: len(going_on)] = going_on
             restarting = (1 - objective.discount) / 4 if objective.discounted else 0.0
-            habits = Habits(plan.exploring(self._number), restarting=restarting)
+            habits = Habits(exploring, restarting=restarting)
             path, points = walker.walk(points, length, habits)
             learning.walkers = self._rng.permutation(points)
             chosen = walker.pick(path, count - scouted)
             if scouts := scouted * self._design.walk // _SCOUT_STEPS:
-                habits = Habits(plan.exploring(self._number) / 2, holding=_SCOUT_HOLDING)
+                habits = Habits(exploring / 2, holding=_SCOUT_HOLDING)
                 path, _ = walker.walk(walker.outposts(scouts, 1), _SCOUT_STEPS, habits)
                 chosen = np.concatenate([chosen, walker.pick(path, scouted)])
             self.try_actions(self._rng.permutation(chosen), scores, end - self._task.stepper.calls)
@@ -188,8 +187,8 @@ class Round:
         on_policy = self._number >= _FIRST_ON_POLICY and self._design.draws > 1
         preferences = self._preferences() if on_policy else None
         recent: list[Floats] = []
-        for _ in range(plan.newton_steps(len(samples))):
-            bellman.step(plan.stride(self._number, task.objective), preferences)
+        for _ in range(plan.newton_steps(self._design.style, len(samples))):
+            bellman.step(plan.stride(self._number, self._design.style, task.objective), preferences)
             recent = [*recent[-1:], bellman.losses()]
         losses = np.mean(recent, axis=0)  # Successive steps may swing about the solution.
         losses -= losses.min(axis=1, keepdims=True)

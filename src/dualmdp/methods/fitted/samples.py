@@ -18,8 +18,9 @@ _AGEING = 0.8
 
 _RECENT = 4
 """This power of the weights by age singles out the recent states."""
-_FAR = 1.5
-"""Standard deviations from those at which a state's weight is halved. Tuned on criss-cross."""
+_FAR, _FAR_WITHOUT_NOISE = 1.5, 5.0
+"""Standard deviations from those at which a state's weight is halved. Tuned on criss-cross, where
+noise grows with distance, and on MountainCar."""
 
 
 @dataclass
@@ -93,7 +94,7 @@ class Samples:
         centre, scale = centre_and_scale(self.points, weights**_RECENT)
         distance = (((self.points - centre) / scale) ** 2).max(axis=1)
         weights *= self.draws**0.5
-        weights /= 1 + distance / _FAR**2
+        weights /= 1 + distance / (_FAR if self.draws.max() > 1 else _FAR_WITHOUT_NOISE) ** 2
         return np.asarray(weights / weights.sum())
 
     def transitions(self) -> Sparse:
