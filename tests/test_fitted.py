@@ -10,6 +10,7 @@ import dualmdp as dm
 from dualmdp.approximation.network import forward, layers
 from dualmdp.methods.fitted.control_variates import LuckFilter, LuckResponse
 from dualmdp.methods.fitted.gradients import Pass, initial_parameters
+from dualmdp.methods.fitted.method import Fitted
 from dualmdp.sampling.stepping.base import SourceStepper
 
 SMALL = {"method": "fitted", "budget": 4000, "seed": 0}
@@ -114,6 +115,22 @@ def test_a_policy_that_runs_away_is_reported():
     result = dm.learn(problem, average=True, **SMALL)
     assert result.status == "insufficient_data"
     assert any("unstable" in note or "drifts" in note for note in result.notes)
+
+
+def test_a_drift_that_the_race_finds_is_mended(monkeypatch):
+    centres, race = [0.0], Fitted._race
+
+    def moving_away(self, *arguments):
+        centres[0] = 10.0
+        race(self, *arguments)
+
+    def guess(place, is_far, rng):
+        return place, float(is_far == (place > 5))
+
+    monkeypatch.setattr(Fitted, "_race", moving_away)
+    problem = dm.Simulator(guess, actions=2, start=lambda rng: centres[0] + rng.random())
+    result = dm.learn(problem, horizon=2, **SMALL)
+    assert (result.status, result.start_value) == ("completed", 2.0)
 
 
 def failing_at(call, error, monkeypatch):

@@ -24,7 +24,7 @@ def conclude(
     """`stopped` is what ended the run before its verdict. Then a `baseline` is not known beaten."""
     task, verdict, learning = method.task, method.verdict, method.learning
     assert learning and learning.value and method.network
-    comparison = verdict and verdict.baseline
+    comparison = verdict.baseline if verdict else None
     keeps_baseline = baseline is not None and (comparison is None or comparison.kept)
     visited = verdict.visited if verdict else learning.samples.points
     if keeps_baseline and not verdict:
@@ -39,7 +39,7 @@ def conclude(
         value=None if keeps_baseline else learning.value.function(task.objective),
         status=status_of(Kind.SIMULATOR, None, interrupted=interrupted, all_tried=not failed),
         start_value=verdict.value if verdict else math.nan,
-        value_interval=verdict and verdict.interval,
+        value_interval=verdict.interval if verdict else None,
         confidence=options.confidence,
         visited=task.states(visited),
         visited_stages=visited[:, -1].astype(np.int64) if task.objective.horizon else None,

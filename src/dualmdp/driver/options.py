@@ -232,7 +232,7 @@ def fitted_options(problem: Statement, arguments: Mapping[str, Any]) -> Options:
             "a mapping from states to probabilities, or a function of rng"
         )
     fixed = {"method": FITTED, "guarantee": None, "noise": given.get("noise", "structured")}
-    settings = {"seed": secrets.randbits(48)} | given | fixed
+    settings: dict[str, Any] = {"seed": secrets.randbits(48)} | given | fixed
     options = Options(Kind.SIMULATOR, goal, seed_given="seed" in given, **settings)
     _check_same_step(options)
     return options

@@ -56,7 +56,7 @@ def isolation(points: Floats) -> Floats:
     squares = (x * x).sum(axis=1)
     distances = squares[:, None] + squares - 2 * (x @ x.T)
     rank = min(_NEIGHBOUR, len(points) - 1)
-    return np.maximum(np.partition(distances, rank, axis=1)[:, rank], 1e-4).astype(float)
+    return np.asarray(np.maximum(np.partition(distances, rank, axis=1)[:, rank], 1e-4), float)
 
 
 def weighted_sample(weights: Floats, count: int, rng: np.random.Generator) -> Ints:

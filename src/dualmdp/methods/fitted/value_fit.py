@@ -147,7 +147,7 @@ def _charges(samples: Samples, objective: Objective) -> Floats:
     if objective.average:
         return samples.duration
     stages = samples.points[samples.pair_states(), -1]
-    carried = samples.transitions().sum(axis=1)
+    carried: Floats = samples.transitions().sum(axis=1)
     charge = _base(stages, objective) - carried * _base(stages + 1, objective)
     return np.where(np.abs(charge) < 1e-12, 0.0, charge)
 
@@ -198,7 +198,7 @@ class Bellman:
         self._evaluate()
         if self._endless and (mean_charge := self._weights @ (policy @ self._charge)):
             # Inertia leaves a constant in the residuals. It belongs to the level.
-            rise = self._weights @ self._residuals(policy) / mean_charge
+            rise = float(self._weights @ self._residuals(policy) / mean_charge)
             self._fit.level += rise * self._fit.network.gain
             self._returns -= rise * self._charge
 
@@ -273,7 +273,7 @@ class Bellman:
         """Keep the network's outputs near a mean of 0 and a spread of 1, with the same value."""
         fit, network = self._fit, self._fit.network
         h = _h(network, network.parameters, self._x)
-        mean = 0.0 if self._objective.horizon else self._weights @ h
+        mean = 0.0 if self._objective.horizon else float(self._weights @ h)
         spread = max(self._spread(h), 0.7)  # It shrinks slowly, as a flat value has no scale.
         if network.gain * spread < 1e-9 * np.abs(self._samples.reward).mean() + 1e-100:
             spread = 1.0

@@ -132,4 +132,4 @@ class Walker:
             rng.random(count) < 0.5, rng.geometric(0.5, count), rng.integers(1 << 30, size=count)
         )
         ranked = np.argsort(-scores, axis=1, kind="stable")
-        return ranked[np.arange(count), ranks % feasible.sum(axis=1)]
+        return np.asarray(ranked[np.arange(count), ranks % feasible.sum(axis=1)])
