@@ -2,13 +2,17 @@
 
 # ruff: noqa: NPY002
 import copy
+import cProfile
+import gc
 import inspect
 import pickle
 import random
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from random import expovariate, getrandbits
 from random import random as unit
+from unittest import mock
 
 import numba
 import numpy as np
@@ -19,6 +23,7 @@ from scipy import stats
 
 import dualmdp as dm
 from dualmdp.io import archive
+from dualmdp.sampling import global_hooks
 from dualmdp.sampling.bits import TICKET, Noise
 from dualmdp.sampling.global_feed import Feed
 from dualmdp.sampling.global_hooks import NUMPY, PYTHON, global_functions, global_generators
@@ -27,14 +32,15 @@ from tests.helpers import same_result
 from tests.test_rules import learn, shop
 
 NOISE = Noise(0, shared=True, stratified=True, inverted=True)
+pytestmark = pytest.mark.skipif(not global_hooks._hooks(), reason="not fed on this interpreter")
 FROZEN, TABLE = stats.poisson(2), pd.Series([0, 1, 1, 2, 2, 3, 5])
 
 
-def fed(draw, calls, noise=NOISE):
-    rng, registers = generator(noise)
+def fed(draw, calls, first=0):
+    rng, registers = generator(NOISE)
     drawn = []
     with Feed(rng) as feed:
-        for registers[TICKET] in range(calls):
+        for registers[TICKET] in range(first, calls):
             drawn.append(draw())
             feed.unseed()
     return drawn
@@ -142,10 +148,7 @@ def test_nothing_carries_over_to_the_next_call():
         np.random.seed(1)
         return drawn
 
-    rng, registers = generator(NOISE)
-    registers[TICKET] = 2
-    with Feed(rng):
-        assert draws() == fed(draws, 3)[2]
+    assert fed(draws, 3, first=2) == fed(draws, 3)[2:]
 
 
 def test_seeds_and_states_work_within_a_call():
@@ -257,6 +260,95 @@ def test_the_functions_stay_what_they_are_while_they_are_fed():
     assert fed(looks, 1) == [looks()]
     helper = numba.njit(lambda: np.random.normal() + random.random())
     assert len(set(fed(helper, 5))) == 5  # Numba finds a function by its hash.
+
+
+def test_code_that_python_has_specialised_follows_the_hooks():
+    held = OWNER[0]
+
+    def draws():
+        for _ in range(200):
+            drawn = unit(), getrandbits(9), expovariate(2), random._inst.random(), held.rand()
+        return drawn
+
+    def watched():
+        gc.collect(0)
+        with cProfile.Profile():
+            return draws()
+
+    draws()
+    before = everything()
+    first = fed(draws, 2)
+    assert fed(watched, 2) == first and everything() == before
+    state = random.getstate()
+    drawn = draws()
+    random.setstate(state)
+    assert draws()[:4] == drawn[:4] != first[0][:4]
+
+
+def test_a_mock_during_the_first_run_changes_no_later_one(monkeypatch):
+    hooks = global_hooks._Hooks()
+    monkeypatch.setattr(global_hooks, "_hooks", lambda: hooks)
+    with mock.patch("random.random", return_value=2), mock.patch("numpy.random.normal"):
+        assert fed(lambda: random.random(), 1) == [2]
+    for draw in random.random, np.random.normal:
+        assert fed(draw, 3) == fed(draw, 3)
+
+
+def test_a_patch_on_the_generator_itself_stays():
+    with mock.patch.object(random._inst, "random", return_value=0.5):
+        assert fed(lambda: random._inst.random(), 1) == [0.5] and random.uniform(0, 4) == 2
+
+
+def test_copies_and_new_generators_leave_the_global_one_alone():
+    def draws():
+        return copy.copy(OWNER[0]).rand(), np.random.rand(), type(OWNER[0])(5).rand()
+
+    before = everything()
+    ((copied, following, new),) = fed(draws, 1)
+    assert copied != following and new == np.random.RandomState(5).rand()
+    assert everything() == before
+
+
+def test_a_bit_generator_of_the_users_is_kept_and_a_fixed_seed_refused():
+    own, usual = np.random.PCG64(1), np.random.get_bit_generator()
+    np.random.set_bit_generator(own)
+    try:
+        copied = shop(lambda s, o, rng: copy.deepcopy(FROZEN).rvs())
+        assert same_result(learn(copied, budget=40), learn(copied, budget=40))
+        with pytest.raises(dm.InputError, match="seed"):
+            learn(shop(lambda s, o, rng: np.random.seed(0) or poisson(2)), budget=600)
+        assert np.random.get_bit_generator() is own and own.state == np.random.PCG64(1).state
+    finally:
+        np.random.set_bit_generator(usual)
+
+
+@pytest.mark.parametrize(
+    "name, value",
+    [
+        ("version_info", (3, 99, 0)),
+        ("implementation", mock.Mock()),
+        ("gettotalrefcount", int),
+        ("_jit", mock.Mock(is_enabled=lambda: True)),
+    ],
+)
+def test_an_untested_interpreter_is_known(name, value):
+    with mock.patch.object(sys, name, value, create=True):
+        hooks = global_hooks._hooks.__wrapped__()
+    assert hooks is None
+
+
+def test_without_hooks_draws_are_independent_and_a_fixed_seed_is_refused(monkeypatch):
+    monkeypatch.setattr(global_hooks, "_hooks", lambda: None)
+    step = shop(lambda s, o, rng: poisson(2))
+    first, second = learn(step, budget=20_000), learn(step, budget=20_000)
+    expected = learn(shop(lambda s, o, rng: rng.poisson(2))).start_value
+    assert first.start_value == pytest.approx(expected, rel=0.15) and not same_result(first, second)
+    for demand in (
+        lambda s, o, rng: np.random.seed(0) or poisson(2),
+        lambda s, o, rng: random.seed(0) or random.randrange(4),
+    ):
+        with pytest.raises(dm.InputError, match="seed"):
+            learn(shop(demand), budget=600)
 
 
 def test_a_store_of_numbers_and_a_late_table_stay_legal():

@@ -1,7 +1,7 @@
 """NumPy's and Python's older generators, with their own methods, on the numbers of a call's `rng`.
 
 A law that `rng` also has is drawn by `rng`, and so by its inverse CDF and from the stream of its
-source. Whatever `rng` refuses is left to the older method, which answers or raises its own error.
+source. Where the older method accepts more, what `rng` refuses is left to it.
 Neither generator keeps anything from one draw to the next.
 """
 
@@ -9,24 +9,26 @@ import math
 import random
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dualmdp.sampling.global_hooks import NUMPY, global_functions
+from dualmdp.sampling.global_hooks import NUMPY_METHODS
 
 _LEGACY = np.random.RandomState
 _REFUSALS = (TypeError, ValueError, OverflowError)
 _NUMBERS = frozenset({int, float, np.float64, np.int64})
+_WHOLE_OR_NONE = frozenset({int, type(None)})
 _BITS = 52
 """The random bits in ``rng.random()``."""
 _CELLS = 1 << _BITS
 
 _SAME_IN_RNG = (
     *("normal", "lognormal", "exponential", "gamma", "chisquare", "beta", "standard_t"),
-    *("weibull", "pareto", "rayleigh", "uniform", "triangular"),
-    *("poisson", "binomial", "negative_binomial", "geometric"),
+    *("weibull", "pareto", "rayleigh", "triangular", "poisson", "geometric"),
 )
+_STRICTER_IN_RNG = ("uniform", "binomial", "negative_binomial")
 _BUILT_ON_OTHERS = ("random", "rand", "randn", "random_integers", "choice", "permutation")
 
 
@@ -39,6 +41,8 @@ class FedRandomState(np.random.RandomState):
         super().__init__(rng.bit_generator)
         self.rng, self._ordinary, self._hand_over = rng, ordinary, hand_over
         self.select: Callable[[], Any] = getattr(rng, "select", lambda: None)
+        # No function comes in between, as each frame adds about 0.5 µs to the search for a stream.
+        vars(self).update({name: getattr(rng, name) for name in _SAME_IN_RNG})
 
     def seed(self, seed: Any = None) -> None:
         if seed is not None:
@@ -67,8 +71,12 @@ class FedRandomState(np.random.RandomState):
 
     def randint(self, low: Any, high: Any = None, size: Any = None, dtype: Any = int) -> Any:
         """NumPy's own takes the lowest bits of a word, which are not evenly spread."""
-        with suppress(*_REFUSALS):
+        try:
+            if size is None and dtype is int and type(low) is int and type(high) in _WHOLE_OR_NONE:
+                return int(self.rng.integers(low, high))
             return self.rng.integers(low, high, size, dtype)
+        except _REFUSALS:
+            pass
         return super().randint(low, high, size, dtype)
 
 
@@ -98,17 +106,22 @@ def _by_rng(name: str) -> Callable[..., Any]:
     return draw
 
 
-for _name in global_functions(NUMPY).keys() - {*vars(FedRandomState), *_BUILT_ON_OTHERS}:
-    setattr(FedRandomState, _name, (_by_rng if _name in _SAME_IN_RNG else _by_legacy)(_name))
+for _name in NUMPY_METHODS - {*vars(FedRandomState), *_SAME_IN_RNG, *_BUILT_ON_OTHERS}:
+    setattr(FedRandomState, _name, (_by_rng if _name in _STRICTER_IN_RNG else _by_legacy)(_name))
 
 
 class FedRandom(random.Random):
     """As `FedRandomState`. Python builds its other methods on these."""
 
+    _streams: Any = None
+
     def __init__(
         self, rng: np.random.Generator, ordinary: Any, hand_over: Callable[[], None]
     ) -> None:
         self.rng, self._ordinary, self._hand_over = rng, ordinary, hand_over
+        # Event simulations call little but `random` and `expovariate`, so these have short cuts.
+        self._streams = getattr(rng, "_streams", None)
+        vars(self)["random"] = partial(rng.random, None, np.float64, None)
 
     def seed(self, a: Any = None, version: int = 2) -> None:
         if a is not None:
@@ -154,10 +167,12 @@ class FedRandom(random.Random):
 
     gauss = normalvariate
 
-    def expovariate(self, *arguments: Any, **options: Any) -> float:
-        if len(arguments) == 1 and not options and _is_positive(arguments[0]):
-            return float(self.rng.exponential(1 / arguments[0]))
-        return super().expovariate(*arguments, **options)
+    def expovariate(self, lambd: float = 1.0) -> float:
+        if type(lambd) not in _NUMBERS or not lambd > 0:
+            return super().expovariate(lambd)
+        if self._streams:
+            return -math.log1p(-self._streams.uniform(lambd)) / lambd
+        return self.rng.exponential(1 / lambd)
 
     def gammavariate(self, alpha: float, beta: float) -> float:
         if _is_positive(alpha) and _is_positive(beta):
