@@ -3,6 +3,7 @@
 import importlib
 import pickle
 import sys
+from types import ModuleType
 
 import cloudpickle
 import numba
@@ -104,6 +105,34 @@ def test_other_draws_are_left_to_numba():
         assert stats.kstest(column, stats.norm().cdf).pvalue > 1e-6
 
 
+def test_fastmath_does_not_hide_an_extreme_parameter():
+    step = numba.njit(lambda s, a, rng: rng.gamma(0.05), fastmath=True)
+    assert stats.kstest(outcomes(with_streams(step)), stats.gamma(0.05).cdf).pvalue > 1e-6
+
+
+def test_a_helper_may_be_handed_another_generator():
+    @numba.njit
+    def total(first, second):
+        return sum([first.random() + second.random() for _ in range(2)])
+
+    step = numba.njit(lambda s, held, rng: total(rng, held[0]))
+    other, twin = np.random.default_rng(0), np.random.default_rng(0)
+    outcomes(with_streams(step), (other,), calls=1)
+    assert other.random() == twin.random(3)[2]
+
+
+def test_a_function_keeps_the_contents_that_it_was_compiled_with():
+    prices, settings = np.array([1.0, 2.0]), ModuleType("settings")
+    settings.tax = 0.25
+    step = numba.njit(lambda s, a, rng: prices[a] * settings.tax)
+    outcomes(step, calls=1)
+    assert with_streams(step) is not step
+    prices[0] = 3.0
+    assert outcomes(with_streams(step), calls=1) == 0.25
+    prices[0], settings.tax = 1.0, 0.5
+    assert outcomes(with_streams(step), calls=1) == 0.25
+
+
 def test_a_function_keeps_the_globals_that_it_was_compiled_with():
     price = 1.0
     step = numba.njit((numba.int64, numba.int64, RNG))(lambda s, a, rng: (0, price))
@@ -114,7 +143,8 @@ def test_a_function_keeps_the_globals_that_it_was_compiled_with():
 
 def test_a_cached_step_has_a_cached_copy(tmp_path, monkeypatch):
     (tmp_path / "cached_step.py").write_text(
-        "import numba\n@numba.njit(cache=True)\ndef step(s, a, rng): return rng.normal()"
+        "import numba\nMEAN = 0.0\n"
+        "@numba.njit(cache=True)\ndef step(s, a, rng): return rng.normal(MEAN)"
     )
     monkeypatch.syspath_prepend(tmp_path)
     step = importlib.import_module("cached_step").step
@@ -123,5 +153,8 @@ def test_a_cached_step_has_a_cached_copy(tmp_path, monkeypatch):
         assert np.array_equal(outcomes(first), outcomes(second)) and second.stats.cache_hits
         assert is_spread(outcomes(second), stats.norm())
         assert not is_spread(outcomes(step), stats.norm())
+        sys.modules["cached_step"].MEAN = 5.0
+        step.recompile()
+        assert is_spread(outcomes(with_streams(step)), stats.norm(5))
     finally:
         del sys.modules["cached_step"]

@@ -71,7 +71,7 @@ class Loops:
         try:
             self.step = with_streams(jitted(function))
             returned = _check_types(self.step, state, action)
-        except (InputError, numba.core.errors.NumbaError):
+        except Exception:
             # The step as it is either works, or fails in the user's own terms.
             self.step = jitted(function)
             returned = _check_types(self.step, state, action)

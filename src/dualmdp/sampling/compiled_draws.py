@@ -14,6 +14,7 @@ import llvmlite.binding
 import numba
 import numpy as np
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from dualmdp.sampling import bits, quantiles
@@ -51,7 +52,10 @@ def _registers_and_route(typing: Any, rng: Any) -> Any:
         generator = context.make_helper(builder, _GENERATOR, arguments[0])
         record = context.make_helper(builder, _BITS, generator.bit_generator)
         registers = builder.inttoptr(record.state, context.get_value_type(_REGISTERS))
-        return context.make_tuple(builder, signature.return_type, (registers, record.bit_generator))
+        # Only `_with_route` leaves no `meminfo`. A helper may be handed another generator too.
+        word, is_ours = record.bit_generator, cgutils.is_null(builder, generator.meminfo)
+        route = builder.select(is_ours, word, word.type(0))
+        return context.make_tuple(builder, signature.return_type, (registers, route))
 
     return types.Tuple((_REGISTERS, types.int64))(_GENERATOR), emit
 
@@ -71,7 +75,9 @@ def _with_route(typing: Any, rng: Any, route: Any) -> Any:
 
 
 def _piece(function: Callable[..., Any]) -> Any:
-    return numba.njit(function, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    """It would otherwise inherit a step's `fastmath`, under which no number is NaN."""
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(function, forceinline=True, fastmath=False, **wrappers)
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -169,7 +175,7 @@ def inverting(method: str) -> tuple[Any, Any]:
             if is_exponential:  # Event simulations draw little else, and this takes half the time.
                 return kind(first * -np.log(1 - rng.random()))
             drawn = _quantile(number, rng.random(), first, second)
-            if not np.isnan(drawn):
+            if drawn == drawn:  # Not NaN. The code of `isnan` may be from a step with `fastmath`.
                 return kind(drawn)
         return own(rng, first, second)
 

@@ -6,6 +6,7 @@ whether they are inverted, so a draw that it does not find keeps its law. The us
 and Numba's treatment of other code, stay as they are.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 from functools import cache
@@ -14,17 +15,22 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numba
+import numpy as np
 from numba.core import compiler, compiler_machinery, ir, ir_utils, untyped_passes
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.registry import CPUDispatcher
 
 from dualmdp.sampling import bits, quantiles
 from dualmdp.sampling import compiled_draws as draws
+from dualmdp.sampling.reads.fingerprint import fingerprint
 from dualmdp.sampling.reads.parts import SCALARS, closure, digest
+from dualmdp.sampling.reads.walk import Reads
 from dualmdp.sampling.sites import key_of
 from dualmdp.sampling.streams import FEW_NUMBERS
 
 _CONSTANTS = ir.Const, ir.Global, ir.FreeVar
+_FIXED_MODULES = frozenset({"numpy", "numba", "math", "cmath", "operator", "random"})
+_LLVM_CONSTANTS = re.compile(r'const\.array\.data.* (c".*")|(?:double|float|i\d+|,) (-?\d[\w.+-]*)')
 _SIZE_AT = {name: len(law.parameters) for name, law in draws.LAWS.items()} | {
     name: place
     for place, names in {
@@ -64,7 +70,12 @@ class _Copies:
         if not _can_copy(original):
             return original
         compiling = type("Compiler", (_Compiler,), {"copies": self, "is_step": is_step})
-        function = _renamed(original.py_func, "step" if is_step else "helper")
+        role = "step" if is_step else "helper"
+        if original.stats.cache_path:
+            # Numba's cache ignores the values of globals, and `recompile` clears only the user's.
+            values = fingerprint(Reads({"step": original})).digests
+            role += f"_{digest(repr(sorted(values.items())))}"
+        function = _renamed(original.py_func, role)
         copy = _Copy(function, original.locals, dict(original.targetoptions), compiling)
         copy.original, self._made[original, is_step] = original, copy
         if original.stats.cache_path:
@@ -82,14 +93,33 @@ def _can_copy(function: Any) -> bool:
     if not is_usual or function.targetoptions.get("forceobj"):
         return False
     now = {ir.Global: function.py_func.__globals__, ir.FreeVar: closure(function.py_func)}
-    for compiled in function.overloads.values():
-        for block in getattr(compiled.type_annotation, "blocks", {}).values():
-            for read in (line.value for line in block.find_insts(ir.Assign)):
-                if type(read) in now:
-                    value = now[type(read)].get(read.name, read.value)
-                    if not (value is read.value or _are_equal(value, read.value)):
-                        return False
+    for arguments, compiled in function.overloads.items():
+        blocks = getattr(compiled.type_annotation, "blocks", {}).values()
+        reads = [line.value for block in blocks for line in block.find_insts(ir.Assign)]
+        reads = [read for read in reads if type(read) in now]
+        for read in reads:
+            value = now[type(read)].get(read.name, read.value)
+            if not (value is read.value or _are_equal(value, read.value)):
+                return False
+        if any(_may_change_inside(read.value) for read in reads):
+            # Only the compiled code still has the old contents.
+            fresh = CPUDispatcher(function.py_func, function.locals, dict(function.targetoptions))
+            fresh.compile(compiled.signature)
+            if _constants(fresh.overloads[arguments]) != _constants(compiled):
+                return False
     return True
+
+
+def _may_change_inside(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return any(map(_may_change_inside, value))
+    if isinstance(value, ModuleType):
+        return value.__name__.partition(".")[0] not in _FIXED_MODULES
+    return isinstance(value, np.ndarray | np.void)
+
+
+def _constants(compiled: Any) -> list[Any]:
+    return sorted(_LLVM_CONSTANTS.findall(compiled.library.get_llvm_str()))
 
 
 def _are_equal(first: Any, second: Any) -> bool:
