@@ -9,11 +9,13 @@ allows in 10 of 200. ``--slow`` adds the problems that take seconds for each see
 import argparse
 import math
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import dualmdp as dm
+from benchmarks import compare_held_out
 from benchmarks.shared import print_table
 
 
@@ -179,6 +181,12 @@ def regimes(switch):
     return on_model(model, always(0, 1), 20_000, average=True)
 
 
+def held_out(build):
+    simulator, policies, options, values = build()
+    truth = {name: (value, {}) for name, value in zip(policies, values, strict=True)}
+    return Case(simulator, policies, options, truth)
+
+
 CASES = {
     "stock, horizon 12": lambda: stock(10_000, horizon=12, final=lambda held: held),
     "stock, horizon 12, 10 runs": lambda: stock(240, horizon=12),
@@ -201,12 +209,17 @@ CASES = {
     "regimes of 50 steps": lambda: regimes(0.02),
     "regimes of 2,000 steps": lambda: regimes(5e-4),
     "queue at 0.7": lambda: queue(0.7, 20_000),
+    "queue at 0.8": lambda: queue(0.8, 20_000),
     "queue at 0.95, too short": lambda: queue(0.95, 20_000),
     "queue at 0.95, hidden by noise": lambda: queue(0.95, 20_000, noise=200.0),
     "queue at 1.02": lambda: queue(1.02, 20_000),
 }
+CASES |= {
+    f"held out: {name}": partial(held_out, build)
+    for name, build in compare_held_out.PROBLEMS.items()
+}
 SLOW = {
-    "long queue at 0.9": lambda: queue(0.9, 300_000),
+    "long queue at 0.9": lambda: queue(0.9, 100_000),
     "long queue at 0.95": lambda: queue(0.95, 1_000_000),
 }
 
@@ -230,6 +243,7 @@ def measure(case, seeds):
             misses(found[name].side_cost_intervals[side], uses[side])
             for name, (_, uses) in case.truth.items()
             for side in found.side_names
+            if side in uses
         )
         if math.isfinite(width := np.ptp(found[second].gain_interval)):
             closed.append((found[first].value, found[second].value, found[second].gain, width))

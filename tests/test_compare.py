@@ -20,6 +20,8 @@ SURE = {"confidence": 0.9999, "seed": 0}
 MATCHES = "stock, horizon 12", "stock, discount 0.9", "stock, average", "gamble, total"
 MATCHES += "gamble, discount 0.8", "durations, discount 0.9", "durations, average", "seasons"
 MATCHES += "gamble that rests, total", "two classes, 5% rare", "rare state, met 1 time"
+MATCHES += "held out: (s, S), with parts that drift", "held out: AR(1), discount 0.99"
+MATCHES += "held out: ruin, goal 10", "held out: savings, horizon 10"
 
 
 def shop(held, order, rng):
@@ -48,15 +50,16 @@ def test_finite_intervals_hold_the_exact_figures(name):
     for policy, (value, uses) in case.truth.items():
         score = found[policy]
         assert not misses(score.value_interval, value)
-        assert not misses(score.gain_interval, value - base)
-        assert not any(misses(score.side_cost_intervals[x], uses[x]) for x in found.side_names)
+        assert not misses(score.gain_interval, base - value if found.minimize else value - base)
+        assert not any(
+            misses(score.side_cost_intervals[x], uses[x]) for x in uses.keys() & found.side_names
+        )
 
 
 @pytest.mark.parametrize(
     "name, why",
     [
         ("queue at 1.02", "had not settled"),
-        ("queue at 0.95, hidden by noise", "state had not settled"),
         ("2% of runs never end", "may never end"),
     ],
 )
@@ -64,6 +67,43 @@ def test_an_interval_that_cannot_be_trusted_is_open(name, why):
     _, found = of_case(name)
     assert found["1"].gain_interval[0] == -math.inf and found.status == "insufficient_data"
     assert why in str(found)
+
+
+def test_a_drift_that_noise_hides_is_seen_in_the_state():
+    def step(level, action, rng):
+        return level + rng.random(), level + 1000 * rng.normal()
+
+    rising = dm.Simulator(step, actions=1, start=0.0)
+    found = dm.compare(always(0), rising, average=True, budget=10_000, seed=0)
+    assert found["0"].value_interval[1] == math.inf and "state had not settled" in str(found)
+
+
+def test_a_long_memory_gets_few_and_long_runs():
+    def step(x, action, rng):
+        return 0.96 * x + rng.normal(), x
+
+    slow = dm.Simulator(step, actions=1, start=10.0)
+    found = dm.compare(always(0), slow, average=True, budget=4000, **SURE)
+    low, high = found["0"].value_interval
+    assert found.runs == 3 and -40 < low < 0 < high < 40
+
+
+def test_a_few_runs_may_outlast_their_share():
+    line = dm.Simulator(
+        lambda left, a, rng: (left - 1, 1.0), actions=1, start={20: 0.9, 150: 0.1}, terminal=0
+    )
+    found = dm.compare(always(0), line, discount=1, budget=2300, **SURE)
+    assert found.status == "completed" and not misses(found["0"].value_interval, 33)
+
+
+@pytest.mark.parametrize("criterion", [{"horizon": 1}, {"average": True}])
+def test_a_fixed_cost_does_not_widen_the_intervals(criterion):
+    def widths(fixed):
+        offer = dm.Simulator(lambda x, a, rng: (x, fixed + a * rng.normal()), actions=2, start=0)
+        found = dm.compare(always(0, 1), offer, budget=1600, seed=0, **criterion)
+        return np.ptp([found["0"].value_interval, found["1"].gain_interval], axis=1)
+
+    assert widths(1e4) == pytest.approx(widths(0.0), rel=1e-3)
 
 
 def test_a_policy_that_never_ends_is_shown_to_be_worse():
@@ -143,21 +183,23 @@ def test_a_seed_repeats_on_any_workers():
 
 
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, ZeroDivisionError])
-@pytest.mark.parametrize("criterion", [{"horizon": 5}, {"average": True}])
+@pytest.mark.parametrize(
+    "criterion", [{"horizon": 5, "budget": 10**7}, {"average": True, "budget": 12_000}]
+)
 def test_the_runs_so_far_are_kept(failure, criterion):
     calls = count()
 
     def step(held, order, rng):
-        if next(calls) == 5000:
+        if next(calls) == 9000:
             raise failure
         return shop(held, order, rng)
 
     simulator = dm.Simulator(step, actions=13, start=0)
     try:
-        found = dm.compare(LEVELS, simulator, budget=10_000, **criterion)
+        found = dm.compare(LEVELS, simulator, **criterion)
     except dm.SimulatorError as error:
         found = error.result
-    assert found.status == "interrupted" and found.calls == 5001
+    assert found.status == "interrupted" and found.calls == 9001
     assert np.isfinite(found["new"].gain_interval).all()
 
 

@@ -1,13 +1,14 @@
 """Runs for the long-run average.
 
-Each run gives one number, its average after a warm-up. The runs are independent, so their spread
-takes in all correlation in time. Few and long runs leave the least of the start in the average, but
-can miss a recurrent class that is seldom entered. So many runs set out, and all but a few are soon
-dropped, unless they have settled apart.
+After a warm-up, each run gives the averages of a few long segments. Few and long runs leave the
+least of the start in the average, but can miss a recurrent class that is seldom entered. So many
+runs set out, and all but a dozen are soon dropped, unless they have settled apart. If their memory
+is long, as in a busy queue, most of those are dropped too.
 """
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from dualmdp.core.stepping import States, Stepper
 from dualmdp.evidence.rollouts import settling
 from dualmdp.evidence.rollouts.intervals import LEAST_RUNS, Sample
 from dualmdp.evidence.rollouts.runs import REWARD, Payoff, Rule, Runs, pair, payoffs_of
-from dualmdp.evidence.rollouts.settling import BATCHES, LEAST_STEPS, WARM_UP
+from dualmdp.evidence.rollouts.settling import BATCHES, LEAST_STEPS, MOST_CORRELATION, WARM_UP
 from dualmdp.evidence.rollouts.state_parts import parts_of
 
 _MOST_SCOUTS, _SCOUTING_SHARE = 256, 0.15
@@ -26,8 +27,9 @@ _MOST_SCOUTS, _SCOUTING_SHARE = 256, 0.15
 _FEW_RUNS, _STEPS_PER_RUN = 12, 1024
 """The runs that go on: at least the first number, and more while each is still the second number
 times as long as they are many."""
-_TRIAL_SHARE, _LONG_MEMORY = 0.35, 0.4
-"""At this share of the calls, two runs in three are dropped if batches are correlated this much."""
+_TRIAL_SHARES, _LONG_MEMORY, _FEWEST_RUNS = (0.25, 0.45), 0.7, 3
+"""At these shares of the calls, three runs in four are dropped if batches are correlated this much,
+down to the last number."""
 _MARK_GROWTH = 1.01
 """Running totals are kept at stages this far apart. Being uneven, they keep step with no cycle."""
 
@@ -61,6 +63,8 @@ class Chains(Runs):
         self._visited: list[States] = []
         """The states at each mark."""
         self._known_means: dict[tuple[int, int, int], dict[str, Floats]] = {}
+        self._slow_parts: set[tuple[int, str | None]] = set()
+        """Each policy's parts of the state that had a long memory when runs were dropped."""
         self._runs = self.steps = 0
 
     @property
@@ -73,8 +77,15 @@ class Chains(Runs):
         return [name for name, x in tallies if name is not None and not np.isnan(x.total).any()]
 
     def remark(self, policy: int) -> str | None:
-        if self._doubt(policy, REWARD) or not settling.settle_apart(self._means(REWARD, policy)):
+        if self._doubt(policy, REWARD):
             return None
+        if not settling.settle_apart(self._means(REWARD, policy)):
+            if not (drifting := self._unsettled_parts(policy)):
+                return None
+            return (
+                f"{' and '.join(drifting)} had not settled. The average did not move with that, "
+                "and the figure takes it that it never would"
+            )
         return (
             "runs settled at different averages, as in several recurrent classes. The figure is "
             "their mean, which takes it that no run would ever leave its class"
@@ -94,9 +105,10 @@ class Chains(Runs):
             if self._runs > self._few():
                 states = self._advance_to(_SCOUTING_SHARE, states)
             if not any(map(settling.settle_apart, self._all_means())):
-                states = self._advance_to(_TRIAL_SHARE, self._keep(self._few(), states))
-                if max(map(settling.correlation, self._all_means()), default=0) > _LONG_MEMORY:
-                    states = self._keep(max(self._runs // 3, _FEW_RUNS), states)
+                states = self._keep(self._few(), states)
+                for share in _TRIAL_SHARES:
+                    states = self._advance_to(share, states)
+                    states = self._keep(self._runs_to_keep(), states)
             self._advance_to(math.inf, states)
         finally:
             self._mark()
@@ -106,6 +118,28 @@ class Chains(Runs):
             states = self._advance(states)
         self._mark()
         return states
+
+    def _runs_to_keep(self) -> int:
+        slow = [
+            (policy, name, means)
+            for policy in (range(len(self._rules)) if self.steps >= BATCHES else ())
+            for name, means in self._slow_means(policy)
+        ]
+        if not slow:
+            return self._runs
+        self._slow_parts.update((policy, name) for policy, name, x in slow if np.ptp(x[-1]))
+        every = self._all_means()
+        apart = any(settling.settle_apart(x) or settling.lie_far_apart(x) for x in every)
+        return max(self._runs // 4, _FEW_RUNS if apart else _FEWEST_RUNS)
+
+    def _slow_means(self, policy: int) -> Iterator[tuple[str | None, Floats]]:
+        """The payoffs with a long memory, unnamed, and such parts of the state as move a payoff."""
+        payoffs = [self._means(payoff, policy) for payoff in (REWARD, *self.side_names)]
+        for name, means in (*zip(repeat(None), payoffs), *self._state_means(policy).items()):
+            if settling.correlation(means, pooled=True) > _LONG_MEMORY and (
+                name is None or any(settling.moves_with(payoff, means) for payoff in payoffs)
+            ):
+                yield name, means
 
     def _keep(self, runs: int, states: States) -> States:
         """Drop all but the first runs."""
@@ -117,7 +151,7 @@ class Chains(Runs):
         return states[kept]
 
     def _all_means(self) -> Iterator[Floats]:
-        for policy in range(len(self._rules)) if self.steps >= LEAST_STEPS // 2 else ():
+        for policy in range(len(self._rules)) if self.steps >= BATCHES else ():
             yield from (self._means(payoff, policy) for payoff in (REWARD, *self.side_names))
             yield from self._state_means(policy).values()
 
@@ -173,7 +207,7 @@ class Chains(Runs):
         return np.asarray(rate + (sums - rate * times) / time)
 
     def _sample(self, payoff: Payoff, policy: int, other: int | None = None) -> Sample:
-        if not self.steps:
+        if self.steps < 2:
             return Sample(np.zeros(0))
         policies = [policy] if other is None else [policy, other]
         each = [self._means(payoff, i) for i in policies]
@@ -182,16 +216,41 @@ class Chains(Runs):
             return Sample(np.zeros(0))
         bias = np.full(2, np.inf)
         if not any(self._doubt(i, payoff) for i in policies):
-            bias = settling.remaining_bias(means)
+            # A part that drifts, and may or may not matter, could do as much again.
+            parts = [x for i in policies for x in self._unsettled_parts(i).values()]
+            drift = max((np.abs(settling.explained_by(means, x)).max() for x in parts), default=0)
+            bias = settling.remaining_bias(means) + drift
         tally = self._tallies[payoff]
         time = min(self._batches(payoff, i)[1].sum(axis=0).mean() for i in policies)
         unseen = [self._unseen(payoff, tally.low[i].min(), tally.high[i].max()) for i in policies]
         reach = unseen[0] if other is None else np.maximum(unseen[0], unseen[1][::-1])
         # What has not been seen may move a batch as far as any two differ, or else one step.
-        step = max(-tally.low.min(), tally.high.max()) / time
+        low, high = tally.low.min(), tally.high.max()
+        step = (high - low if (tally.low < tally.high).any() else max(-low, high)) / time
         scale = max(step, *(np.ptp(own) / len(own) for own in each))
         stretch = max(map(settling.stretch_for, each))
-        return Sample(means.mean(axis=0), pair(bias), pair(reach / time), float(scale), stretch)
+        totals = whole = means.mean(axis=0)
+        if self._can_be_cut([means, *each]):
+            memory = max(0.0, *(settling.correlation(x, pooled=True) for x in (means, *each)))
+            totals = settling.segment_means(means, min(memory, _LONG_MEMORY))
+        cuts = len(totals) // len(whole)
+        return Sample(
+            totals,
+            pair(bias),
+            pair(cuts * reach / time),
+            float(cuts * scale),
+            stretch,
+            whole if len(whole) >= LEAST_RUNS else None,
+        )
+
+    def _can_be_cut(self, every: list[Floats]) -> bool:
+        """Whether the segments of a run are about as independent as those of different runs."""
+        if self.steps < LEAST_STEPS or not (self.is_random or np.ptp(every[0], axis=1).any()):
+            return False
+        return self._runs < LEAST_RUNS or not any(
+            settling.settle_apart(x) or settling.correlation(x, pooled=True) > MOST_CORRELATION
+            for x in every
+        )
 
     def _doubt(self, policy: int, payoff: Payoff) -> str | None:
         if self.steps < LEAST_STEPS:
@@ -199,13 +258,20 @@ class Chains(Runs):
         if np.isnan(self._means(REWARD, policy)).any():
             return "no time passed in some of its runs"
         length = f"had not settled in runs of {self.steps:,} steps"
-        if not settling.has_settled(self._means(payoff, policy)):
+        if not settling.has_settled(means := self._means(payoff, policy)):
             return f"its average {length}, so it is unstable or needs longer runs"
+        for name, part in self._state_means(policy).items():
+            if (policy, name) in self._slow_parts and not np.ptp(part):
+                return f"{name} changes too seldom for runs of {self.steps:,} steps"
         # Noise in the payoffs can hide a drift that the states show plainly.
-        for name, means in self._state_means(policy).items():
-            if settling.correlation(means) > settling.MOST_CORRELATION:
-                return f"{name} {length}, so the average may yet change with it"
+        for name, part in self._unsettled_parts(policy).items():
+            if settling.moves_with(means, part):
+                return f"{name} {length}, and the average moves with it"
         return None
+
+    def _unsettled_parts(self, policy: int) -> dict[str, Floats]:
+        parts = self._state_means(policy).items()
+        return {name: x for name, x in parts if settling.correlation(x) > MOST_CORRELATION}
 
     def _state_means(self, policy: int) -> dict[str, Floats]:
         """(batches, runs) arrays, for each part of the state that is not a clock."""

@@ -23,18 +23,23 @@ from dualmdp.evidence.rollouts.runs import REWARD, Payoff, Rule, Runs, pair, pay
 MOST_RUNS = 1 << 22
 """The total of every run is kept, so this bounds the memory."""
 _LARGEST_WAVE = 1 << 16
+_FIRST_WAVE_CALLS = 8192
+"""About its most, as Ctrl-C leaves nothing until it has ended."""
 _GROWTH = 3
 """A wave has at most this many times the runs before it, which bounds what Ctrl-C loses."""
 
 _HEAD_WEIGHT, _LAST_WEIGHT = 0.05, 1e-7
 """The discount at which a run's head ends, and its tail."""
-_TAIL_EVERY = 8
-"""One run in this many has a tail. That adds about 8 × 0.05² = 2% to the variance."""
+_TAIL_EVERY, _FIRST_TAILS = 8, 4
+"""One run in 8 has a tail, which adds about 8 × 0.05² = 2% to the variance. So do the first 4."""
 _SHORTEST_TAIL = math.exp(-6)
-"""A small budget ends tails sooner, but at no more than this weight."""
+"""A small budget ends tails sooner, but at no more than this weight if it then allows 8 runs."""
 
 _SHARE_OF_A_RUN = 1 / 16
-"""Of a policy's calls, the most that one run may take."""
+"""Of a policy's calls, what one run may take whatever the others did."""
+_OVERTIME_SHARE, _OVERTIME_FACTOR = 0.35, 12
+"""Runs that are then still going share this much more of the budget. Under the total they get no
+more than the second number times the steps of the longest run that has ended."""
 _LEAST_REST, _REST_FACTOR, _TRUSTED_REST = 1000, 30, 10
 """Under the total, a run is taken to rest for ever once it has earned nothing for the first number
 of steps, and for the second times the longest wait that any run was paid after. The verdict stands
@@ -46,8 +51,14 @@ def planned_length(goal: Goal, calls: int) -> int | None:
     objective = goal.objective
     if objective.horizon or goal.duration is not None or objective.discount == 1:
         return objective.horizon
-    steps = max(_steps_to(_SHORTEST_TAIL, objective.discount), int(calls * _SHARE_OF_A_RUN))
-    return min(steps, _steps_to(_LAST_WEIGHT, objective.discount))
+    head, short, full = (
+        _steps_to(weight, objective.discount)
+        for weight in (_HEAD_WEIGHT, _SHORTEST_TAIL, _LAST_WEIGHT)
+    )
+    affordable = (calls - (LEAST_RUNS - _FIRST_TAILS) * head) // _FIRST_TAILS
+    if head <= affordable < short:
+        return affordable
+    return min(max(short, int(calls * _SHARE_OF_A_RUN)), full)
 
 
 def _steps_to(weight: float, discount: float) -> int:
@@ -55,7 +66,7 @@ def _steps_to(weight: float, discount: float) -> int:
 
 
 def _has_tail(run: Ints) -> Bools:
-    return np.asarray((run < LEAST_RUNS) | (run % _TAIL_EVERY == 0))
+    return np.asarray((run < _FIRST_TAILS) | (run % _TAIL_EVERY == 0))
 
 
 class _Tally:
@@ -84,13 +95,22 @@ class _Tally:
 
 @dataclass
 class _Record:
-    """One payoff of one policy, over all waves. `carried` sums last payoffs times cut weights."""
+    """One payoff of one policy, over all waves.
+
+    Attributes
+    ----------
+    carried : list of arrays
+        The last payoff of each run that was cut or rests, times its weight.
+    early, late : float
+        The largest size of a payoff in the first half of a wave, and in the last step before a cut.
+    """
 
     sums: list[Floats] = field(default_factory=list)
     carried: list[Floats] = field(default_factory=list)
     low: float = math.inf
     high: float = -math.inf
     early: float = 0.0
+    late: float = 0.0
 
 
 @dataclass
@@ -119,7 +139,7 @@ class _Wave:
 
     def __init__(self, first: int, size: int, policies: int) -> None:
         rows = policies * size
-        self.size, self.stage = size, 0
+        self.size, self.stage, self.overtime = size, 0, 0
         self.tallies: dict[Payoff, _Tally] = {REWARD: _Tally(rows, REWARD)}
         self.live = np.arange(rows)
         self.has_tail = np.tile(_has_tail(np.arange(first, first + size)), policies)
@@ -143,7 +163,7 @@ class Episodes(Runs):
         self._costs = np.zeros(0)
         """The calls that each run took, of the policies that are still going."""
         self._planned: int | None = None
-        self._longest = self._longest_wait = 0
+        self._longest = self._longest_ended = self._longest_wait = 0
         self._least_patience = math.inf
 
     @property
@@ -204,7 +224,7 @@ class Episodes(Runs):
         if size < min(done / 50, len(runs)):
             return 0  # They would narrow no interval by as much as 1%.
         if not done:
-            first = max(int(worst.searchsorted(left // 32)), LEAST_RUNS)
+            first = max(int(worst.searchsorted(min(left // 32, _FIRST_WAVE_CALLS))), LEAST_RUNS)
             return min(size, first if self._stepper.affordable() >= left else 1)
         if (affordable := self._stepper.affordable()) < left:
             size = min(size, int(affordable / (2 * costs.mean() + 1e-9)) + 1)
@@ -224,10 +244,13 @@ class Episodes(Runs):
             wave.stage += 1
             if not wave.stage % 256:
                 most = self._most_steps(self._expected_calls())
-            over = self._add(wave, steps, wave.stage >= most)
+            is_last = wave.stage >= most and not self._gets_overtime(wave)
+            over = self._add(wave, steps, is_last)
+            if steps.done.any():
+                self._longest_ended = max(self._longest_ended, wave.stage)
             if self._objective.total:
                 over = over | self._rests(wave, steps, most)
-            if wave.stage >= most:
+            if is_last:
                 wave.cut[rows[~over]] = True
                 over = np.ones(len(rows), bool)
             elif self._objective.discounted:
@@ -236,6 +259,15 @@ class Episodes(Runs):
             if over.any():
                 wave.length[rows[over]] = wave.stage
                 wave.live, states = rows[~over], states[~over]
+
+    def _gets_overtime(self, wave: _Wave) -> bool:
+        """One long run that is cut would open the interval, so a few may outstay their share."""
+        wave.overtime += len(wave.live)
+        if self._planned or wave.overtime > _OVERTIME_SHARE * self._expected_calls():
+            return False
+        if self._objective.discounted:
+            return bool(wave.weight[wave.live].max() > _SHORTEST_TAIL)
+        return wave.stage < _OVERTIME_FACTOR * self._longest_ended
 
     def _add(self, wave: _Wave, steps: Steps, is_last: bool) -> Bools:
         """Count a step of the live runs, and give those that are over."""
@@ -287,7 +319,9 @@ class Episodes(Runs):
         wave.paid_at[rows[paid]] = wave.stage
         self._longest_wait = max(self._longest_wait, int(wait.max(where=paid, initial=0)))
         patience = max(_LEAST_REST, _REST_FACTOR * self._longest_wait) if self.count else most
-        patience = max(min(patience, most // 2), _LEAST_REST // 10)
+        patience = max(
+            min(patience, most // 2), _LEAST_REST // 10, _TRUSTED_REST * self._longest_wait
+        )
         resting = ~paid & (wait >= patience)
         if resting.any():
             wave.resting[rows[resting]] = True
@@ -315,6 +349,8 @@ class Episodes(Runs):
                 record.high = float(tally.high[rows].max(initial=record.high))
                 early = tally.size if tally.early is None else tally.early
                 record.early = float(early[rows].max(initial=record.early))
+                late = np.abs(tally.last[rows])
+                record.late = float(late.max(where=wave.cut[rows], initial=record.late))
             account.runs += wave.size
             account.resting += int(wave.resting[rows].sum())
             account.unfinished += 0 if discounted else int(wave.cut[rows].sum())
@@ -335,7 +371,11 @@ class Episodes(Runs):
         bias = [self._bias(payoff, i) for i in policies]
         records = [self._record(payoff, i) for i in policies]
         unseen = [self._unseen(payoff, record.low, record.high) for record in records]
-        size = max(np.abs(self._totals(payoff, i, runs)).max() for i in range(len(self._rules)))
+        every = [self._totals(payoff, i, runs) for i in range(len(self._rules))]
+        # What has not been met may be as far off as any two totals, or else as large as any.
+        varied = any(count_differing(x) > len(x) / 4 for x in every)
+        pooled = np.concatenate(every)
+        size = np.ptp(pooled) if varied else np.abs(pooled).max()
         if other is None:
             return Sample(totals[0], pair(bias[0]), pair(unseen[0]), float(size))
         # A policy whose runs all but always agree may have a rare outcome that the other hides.
@@ -389,7 +429,7 @@ class Episodes(Runs):
     def _beyond_tails(self, payoff: Payoff, policy: int) -> float:
         """What follows a cut is put at the last payoff, but could be any that was seen or declared.
 
-        If payoffs grew in the second half of the runs, they are taken to go on at that rate.
+        If the last payoffs exceed all in the runs' first halves, they are taken to grow on so.
         """
         account, record = self._accounts[policy], self._record(payoff, policy)
         if not account.cut_weight:
@@ -397,9 +437,10 @@ class Episodes(Runs):
         weight = account.cut_weight / _has_tail(np.arange(account.runs)).sum()
         size, ends = max(-record.low, record.high), self._end_values(payoff)
         amounts = [record.low, record.high, *self.ranges.get(payoff, ()), *([0.0] if ends else ())]
-        if weight > 2 * _HEAD_WEIGHT or (size and not record.early):
+        if weight > 2 * _HEAD_WEIGHT or (record.late and not record.early):
             return math.inf
-        slowing = 1 + 2 * math.log(size / record.early) / math.log(weight) if size else 1.0
+        growth = record.late / record.early if record.late > record.early else 1.0
+        slowing = 1 + 2 * math.log(growth) / math.log(weight)
         if slowing <= 0:
             return math.inf
         reach = (max(amounts) - min(amounts) + size * (1 - slowing)) / slowing

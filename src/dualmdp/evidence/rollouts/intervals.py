@@ -25,6 +25,8 @@ _STRETCH, _STRETCH_OF_TAIL, _STRETCH_OF_FEW = 1.5, 6.0, 20.0
 """The extra run lies 1.5 + 6 γ² times as far from the mean as the furthest run on its side, whose
 tail has the index γ. To that comes 20 / (k + 3) times the furthest on either side, where k runs
 differ from the usual one. Tuned on lognormal, Pareto and mostly-zero totals, of 8 to 500 runs."""
+_STRETCH_OF_SMALL = 10.0
+"""In place of the 20 if most runs differ, and then times the furthest on its own side."""
 _TAIL_RUNS = 10
 
 
@@ -55,6 +57,9 @@ class Sample:
         as much for each run that differs from the usual one.
     stretch : float or None
         In place of `_STRETCH`, for averages of long runs. They need no allowance for being few.
+    whole_runs : array or None
+        If the totals are of segments of runs, those of the runs. They are independent whatever the
+        memory, so the interval is at least Student's for them.
     """
 
     totals: Floats
@@ -62,6 +67,7 @@ class Sample:
     unseen: tuple[float, float] = (0.0, 0.0)
     scale: float = 0.0
     stretch: float | None = None
+    whole_runs: Floats | None = None
 
 
 def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
@@ -76,13 +82,14 @@ def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
     rounding = ROUNDING * float(np.abs(totals).max())
     differing = count_differing(totals)
     deviations = totals - mean
-    error = math.sqrt(deviations @ deviations / (count * (count - 1))) if count > 1 else math.inf
+    independent = totals if sample.whole_runs is None else sample.whole_runs
+    error = _standard_error(independent)
     if not (is_random or differing) and count > 1:
         margins = [0.0, 0.0]
     elif count < LEAST_RUNS or not (differing or sample.scale or any(sample.unseen)):
         margins = [math.inf, math.inf]
     else:
-        student = -float(special.stdtrit(count - 1, risk / 2)) * error
+        student = -float(special.stdtrit(len(independent) - 1, risk / 2)) * error
         extras = [_extra_run(sample, side, differing) for side in (-deviations, deviations)]
         margins = [
             max(student, _gaffke(sign * deviations, extra + unseen, risk / 2))
@@ -90,6 +97,11 @@ def interval_of(sample: Sample, risk: float, is_random: bool) -> Interval:
         ]
     below, above = (np.add(margins, sample.bias) + rounding).tolist()
     return Interval(mean, mean - below, mean + above, error)
+
+
+def _standard_error(totals: Floats) -> float:
+    count = len(totals)
+    return math.sqrt((totals - totals[0]).var(ddof=1) / count) if count > 1 else math.inf
 
 
 def count_differing(totals: Floats) -> int:
@@ -102,8 +114,9 @@ def _extra_run(sample: Sample, deviations: Floats, differing: int) -> float:
     """How far above the mean it lies."""
     furthest, presumed = float(deviations.max()), sample.scale * 0.5**differing
     stretch = (sample.stretch or _STRETCH) + _STRETCH_OF_TAIL * _tail_index(deviations) ** 2
-    if sample.stretch and differing > len(deviations) / 2:
-        return stretch * furthest + presumed
+    if differing > len(deviations) / 2:
+        few = 0.0 if sample.stretch else _STRETCH_OF_SMALL / (len(deviations) + 3)
+        return (stretch + few) * furthest + presumed
     either = _STRETCH_OF_FEW / (differing + 3) * float(np.abs(deviations).max())
     return stretch * furthest + either + presumed * (1 + _STRETCH_OF_FEW / (len(deviations) + 3))
 
