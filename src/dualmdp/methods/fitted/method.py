@@ -32,6 +32,10 @@ _RACED = 1, 2, 4, 7
 
 _LAST = plan.ROUNDS + plan.POLISHES
 
+_TRIAL_OF_SHORT_RUNS, _TRIAL_OF_LONG_RUNS = 0.01, 0.55
+"""Where discounted runs can end, the most of the budget that trials insist on."""
+_LEAST_SHORT_TRIAL = 200
+
 
 @dataclass
 class Position:
@@ -67,7 +71,7 @@ class Fitted:
         self, task: Task, seed: int, confidence: float, baseline: trials.Rule | None
     ) -> None:
         self.task, self._seed, self._confidence, self._baseline = task, seed, confidence, baseline
-        self._least_trial = least_calls(task.stepper.goal)
+        self._full_trial = least_calls(task.stepper.goal)
         self.position = Position()
         self.learning: Learning | None = None
         self.verdict: trials.Verdict | None = None
@@ -76,6 +80,20 @@ class Fitted:
     @property
     def least_budget(self) -> int:
         return plan.least_budget(self._least_trial, self._baseline is not None, self.task.objective)
+
+    @property
+    def _least_trial(self) -> int:
+        """The calls for a policy's interval. Runs that end need fewer than the discount implies."""
+        stepper, objective = self.task.stepper, self.task.objective
+        if not (stepper.goal.can_end and objective.discounted):
+            return self._full_trial
+        calls = 0.0
+        if self.learning and len(self.learning.samples):
+            policies = 1 if self._baseline is None else 2
+            is_short = self.learning.samples.pays_to_end(objective.discount)
+            share = _TRIAL_OF_SHORT_RUNS if is_short else _TRIAL_OF_LONG_RUNS / policies
+            calls = share * stepper.budget
+        return min(self._full_trial, max(int(calls), _LEAST_SHORT_TRIAL))
 
     @property
     def network(self) -> Network | None:

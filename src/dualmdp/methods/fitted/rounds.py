@@ -154,7 +154,9 @@ class Round:
         if draws == 1:  # The same call would give the same outcome.
             points = points[distinct(points)[0]]
             keys, known = hashes(points), hashes(samples.points)
-            samples.born[np.isin(known, keys)] = born
+            again = np.flatnonzero(np.isin(known, keys))
+            samples.born[again] = born
+            most_calls -= self._try_more(again, scores, most_calls)
             points = points[~np.isin(keys, known)]
         feasible = self._task.feasible(points)
         costs = draws * np.minimum(feasible.sum(axis=1), self._design.tried)
@@ -167,6 +169,16 @@ class Round:
         outcomes = self._call(states[row], actions)
         if draws > 1:
             self._learn_response(states, row, outcomes)
+
+    def _try_more(self, states: Ints, scores: Scores, most_calls: float) -> int:
+        """Try further actions at stored states, for a call each. Gives the calls that it took."""
+        samples = self._samples
+        states = states[(samples.pair[states] == UNTRIED).any(axis=1)]
+        if not len(states) or most_calls < 1:
+            return 0
+        untried = scores(samples.points[states], samples.pair[states] == UNTRIED)
+        row, actions = np.argwhere(self._shortlist(untried))[: int(min(most_calls, 2**31))].T
+        return len(self._call(states[row], actions).reward)
 
     def top_up(self, most_calls: int) -> int:
         """Try the latest policy's action wherever it has not been. Gives the calls that it took."""

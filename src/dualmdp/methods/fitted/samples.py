@@ -106,6 +106,12 @@ class Samples:
         states[self.pair[state, action]] = state
         return states
 
+    def pays_to_end(self, discount: float) -> bool:
+        """Whether some ending is worth more than the usual reward for ever."""
+        ends, going_on = self.reward[self.ending], self.reward[~self.ending]
+        usual = np.median(going_on) if len(going_on) else -np.inf
+        return bool(ends.max(initial=-np.inf) * (1 - discount) > usual)
+
     def box(self) -> tuple[Floats, Floats]:
         """The least and the most of each input in the stored states."""
         return self.points.min(axis=0), self.points.max(axis=0)

@@ -230,6 +230,8 @@ class Bellman:
         noise = max(np.quantile(np.abs(residual - np.median(residual)), 0.8), 1e-5)
         prior = np.full(len(parameters), _PRIOR * noise**2 / len(residual))
         prior[-1] = 0.0  # The last bias.
+        if not fit.varying.any():  # A single state shows no bend, and the level alone can fit it.
+            prior += 1 / _LEAST_DAMPING
         target = np.append(
             system.gradient(weights * residual) - prior * (parameters - fit.anchor),
             (weights * residual) @ self._base,
