@@ -53,6 +53,29 @@ def test_too_many_states_are_refused_in_few_calls(step, actions, start, most_cal
     assert simulator.step.calls < most_calls
 
 
+@pytest.mark.parametrize(
+    ("step", "start"),
+    [
+        (lambda s, a, rng: (max(s + (rng.random() < 0.4) - (rng.random() < a / 2), 0), -s), 0),
+        (lambda s, a, rng: ((s[0] + 1, "up" if random.random() < 0.5 else "down"), a), (0, "up")),
+    ],
+)
+def test_a_count_without_a_cap_is_refused(step, start):
+    simulator = dm.Simulator(step, actions=2, start=start, max_states=5000)
+    with pytest.raises(dm.InputError, match=r'grew without a cap.*method="fitted"'):
+        dm.learn(simulator, discount=0.9, seed=0)
+
+
+def test_a_long_count_with_a_cap_passes_the_climb():
+    def climbed(most):
+        def call(state, action, rng):
+            return min(state + (action == 2 and rng.random() < 0.5), 3000)
+
+        return growth.climbs_past(call, lambda state: range(3), [0], most, 15 * most)
+
+    assert (climbed(3001), climbed(2999)) == (None, 3000)
+
+
 def test_model_check_and_a_learner_name_the_method():
     with pytest.raises(dm.InputError, match="fitted"):
         dm.Simulator(tank, actions=3, start=0.0).model()

@@ -1,6 +1,7 @@
 """Refuses, early in a run, a discovery that would not end."""
 
 import math
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 from dualmdp.core.errors import DualMDPError, InputError, show
 from dualmdp.core.goal import Goal
 from dualmdp.core.labels import TRY_FITTED, plain
-from dualmdp.core.stepping import Exhausted
+from dualmdp.core.stepping import Exhausted, OutOfTime
 from dualmdp.core.traces import Explorations
 from dualmdp.core.transitions import Schedule
 from dualmdp.driver.run import Run
@@ -29,6 +30,8 @@ _FIRST_STATES, _FIRST_PAIRS, _LATER_STATES = 16, 128, 512
 _NUDGED_PAIRS = 4
 _WALKED, _STEERED = 25, 120
 """The most calls of those two tests, in square roots of `max_states`."""
+_CLIMBED = 15
+"""The same for the climb, in `max_states`."""
 
 
 class TooManyStates(InputError):
@@ -53,7 +56,7 @@ class Lookout:
         self._simulator, self._run, self._source = simulator, run, source
         self._most = simulator.state_rules.max_states
         self._made: dict[str, int] = {}  # In this round, with their calls.
-        self._calls, self._room = 0, 0.0
+        self._calls, self._room, self._began = 0, 0.0, time.monotonic()
 
     def begin_round(self, schedule: Schedule) -> None:
         run, self._room = self._run, math.inf
@@ -96,6 +99,7 @@ class Lookout:
                 yield "walks", self._walk, _WALKED * root
             if len(space.states) >= _LATER_STATES and not self._run.history:
                 yield "box", self._steer, _STEERED * root
+                yield "climb", self._climb, _CLIMBED * self._most
 
     def _nudge(self, calls: int) -> str | None:
         space, rng = self._run.space, np.random.default_rng(0)
@@ -109,7 +113,8 @@ class Lookout:
             state, action = space.states[index], space.action_of(rng.choice(space.pairs_of(index)))
             with suppress(Exception):  # The run reports a step that fails, in its own turn.
                 arrivals = growth.nudged_calls(partial(self._call, state, action), seed)
-                if growth.barely_differ(arrivals):
+                goes_on = arrivals[0] and self._simulator.state_rules.actions_of(arrivals[0])
+                if goes_on and growth.barely_differ(arrivals):
                     return (
                         f"step gives real-valued states, such as {show(arrivals[0])}, and no table "
                         f"can list those. {TRY_FITTED}"
@@ -117,11 +122,27 @@ class Lookout:
         return None
 
     def _call(self, state: Any, action: Any, rng: np.random.Generator) -> Any:
-        """The next state, or None if the run ends."""
+        """The next state, or None if the step says that the run is done."""
         self._calls += 1
-        after, _, *more = self._simulator.step(state, action, rng)
-        ends = (more and more[0]) or not self._simulator.state_rules.actions_of(plain(after))
-        return None if ends else plain(after)
+        outcome = self._simulator.step(state, action, rng)
+        return None if len(outcome) > 2 and outcome[2] else plain(outcome[0])
+
+    def _climb(self, calls: int) -> str | None:
+        options, actions_of = self._run.options, self._simulator.state_rules.actions_of
+        if options.goal.objective.horizon or calls <= self._most:
+            return None
+        deadline = self._began + (options.time_limit or math.inf)
+
+        def call(state: Any, action: Any, rng: np.random.Generator) -> Any:
+            if time.monotonic() > deadline:
+                raise OutOfTime
+            return self._call(state, action, rng)
+
+        first = self._run.space.states[:_LATER_STATES]
+        with suppress(Exception):  # The run reports a step that fails, in its own turn.
+            if far := growth.climbs_past(call, actions_of, first, self._most, calls):
+                return self._too_many(f"a count grew without a cap to {show(far)}")
+        return None
 
     def _walk(self, calls: int) -> str | None:
         sign = "random walks from the start almost never met"
@@ -129,8 +150,8 @@ class Lookout:
 
     def _steer(self, calls: int) -> str | None:
         first = self._run.space.states[:_LATER_STATES]
-        if not all(isinstance(state, tuple) and len(state) > 1 for state in first):
-            return None  # A single count would take as many moves as there are states.
+        if not all(isinstance(state, tuple) and len(state) > 2 for state in first):
+            return None  # The box of one or two counts has sides too long to steer along.
         sign = "its parts grow without a cap in sight"
         return self._by_walking(growth.box_is_full, sign, calls)
 
@@ -146,8 +167,9 @@ class Lookout:
             found = False
         finally:
             self._calls += stepper.calls
-        if not found:
-            return None
+        return self._too_many(sign) if found else None
+
+    def _too_many(self, sign: str) -> str:
         return (
             f"the problem has more than max_states={self._most:,} states, as {sign}. "
             f"{TRY_FITTED}. If a table of them all would fit in memory, raise max_states"

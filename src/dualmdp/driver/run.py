@@ -46,6 +46,7 @@ class Run:
 
     def __init__(self, options: Options, space: Space, method: Method) -> None:
         self.options, self.space, self.method = options, space, method
+        self.growth_tests: dict[str, int] = {}
         if self.budget < space.pairs:
             raise InputError(
                 f"budget is {self.budget:,}, too small to try each of the {space.pairs:,} "
@@ -55,7 +56,6 @@ class Run:
         self._check_states()
         require_room_for_stages(options.goal, space)
         self.calls = self.told = self.audit_calls = self.position = 0
-        self.growth_tests: dict[str, int] = {}
         self.sound = True
         self.history: list[Round] = []
         self._schedule: Schedule = Requests(np.zeros(0, np.int64), np.zeros(0, np.int64))
@@ -65,7 +65,9 @@ class Run:
 
     @property
     def budget(self) -> int:
-        return self.options.budget_for(self.space)
+        """Tests of growth come out of a budget that the user gave, and on top of the default."""
+        on_top = 0 if self.options.budget else sum(self.growth_tests.values())
+        return self.options.budget_for(self.space) + on_top
 
     @property
     def regret(self) -> float | None:

@@ -7,7 +7,7 @@ that there are few, so a problem that passes may still meet the limit later.
 import math
 import random
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,10 @@ _EMPTINESS, _TARGETS = 30, 3
 
 _TRIES, _PATIENCE = 6, 10
 """The calls behind a move towards a target, and the moves without progress that end the attempt."""
+
+_CLIMB_PATIENCE, _CLIMB_RETREAT, _CLIMB_RETHINK = 200, 32, 6
+"""Calls without a new record after which a climb ends, takes any move, and tries another action.
+A count that rises in one call of ten then stalls about once in 1e7 records."""
 
 _KEY_WORDS = 624
 _NUDGE = np.uint32(0x12024448)
@@ -132,6 +136,46 @@ def _distances(target: Any, points: Any) -> Any:
     return ((points - target) ** 2).sum(axis=1)
 
 
+def climbs_past(
+    call: Callable[[Any, Any, np.random.Generator], Any],
+    actions_of: Callable[[Any], Sequence[Hashable]],
+    states: Sequence[Hashable],
+    most: int,
+    most_calls: int,
+) -> Hashable | None:
+    """The test for a single count without a cap. Gives a state that proves more than `most`.
+
+    From the largest of `states` it keeps the moves that lead to a larger one. Each record size is
+    a new state. It gives up as soon as records come too slowly for `most_calls`. `call` gives the
+    next state, or None if the run ends.
+    """
+    rng, state = np.random.default_rng(0), max(filter(actions_of, states), key=_size)
+    size = record = _size(state)
+    actions, place, records, stalled = actions_of(state), 0, 0, 0
+    with _global_generators(rng.integers(2**32, size=(2, _KEY_WORDS), dtype=np.uint32)):
+        for calls in range(most_calls):
+            stalled += 1
+            if stalled > _CLIMB_PATIENCE or (calls - _CLIMB_PATIENCE) * most > records * most_calls:
+                break
+            tried = place if stalled % _CLIMB_RETHINK else int(rng.random() * len(actions))
+            if (after := call(state, actions[tried % len(actions)], rng)) is None:
+                continue
+            after_size = _size(after)
+            if (after_size > size or not stalled % _CLIMB_RETREAT) and (own := actions_of(after)):
+                state, size, actions = after, after_size, own
+            if size > record:
+                record, records, stalled, place = size, records + 1, 0, tried
+                if records > most:
+                    return state
+    return None
+
+
+def _size(label: Any) -> float:
+    if isinstance(label, tuple):
+        return sum(map(_size, label))
+    return abs(label) if isinstance(label, (int, float)) else 0
+
+
 def long_floats(label: Any) -> list[float]:
     """The floats in a label that have more digits than anyone would type."""
     if isinstance(label, float):
@@ -145,25 +189,31 @@ def nudged_calls(call: Callable[[np.random.Generator], Any], seed: int) -> list[
 
     A continuous draw takes two words, and the second gives its last digits. Earlier draws may have
     taken an odd or an even number of words. The global generators are Mersenne Twisters too, so
-    they are set alike, and then put back.
+    they are set alike.
     """
-    answers, before = [], (np.random.get_state(legacy=False), random.getstate())  # noqa: NPY002
-    try:
-        for nudged in (slice(0), slice(1, None, 2), slice(0, None, 2)):
-            own, numpys, pythons = keys = np.random.default_rng(seed).integers(
-                2**32, size=(3, _KEY_WORDS), dtype=np.uint32
-            )
-            keys[:, nudged] ^= _NUDGE
-            bits: Any = np.random.MT19937(0)
-            bits.state = {"bit_generator": "MT19937", "state": {"key": own, "pos": 0}}
-            with suppress(ValueError):  # The user has given NumPy another kind.
-                np.random.set_state(("MT19937", numpys, 0, 0, 0.0))  # noqa: NPY002
-            random.setstate((before[1][0], (*pythons.tolist(), 0), None))
+    answers = []
+    for nudged in (slice(0), slice(1, None, 2), slice(0, None, 2)):
+        keys = np.random.default_rng(seed).integers(2**32, size=(3, _KEY_WORDS), dtype=np.uint32)
+        keys[:, nudged] ^= _NUDGE
+        bits: Any = np.random.MT19937(0)
+        bits.state = {"bit_generator": "MT19937", "state": {"key": keys[0], "pos": 0}}
+        with _global_generators(keys[1:]):
             answers.append(call(np.random.Generator(bits)))
-    finally:
-        np.random.set_state(before[0])  # noqa: NPY002
-        random.setstate(before[1])
     return answers
+
+
+@contextmanager
+def _global_generators(keys: Any) -> Iterator[None]:
+    """Give NumPy's and Python's a key each, and then put them back."""
+    numpys, pythons = np.random.get_state(legacy=False), random.getstate()  # noqa: NPY002
+    try:
+        with suppress(ValueError):  # The user has given NumPy another kind.
+            np.random.set_state(("MT19937", keys[0], 0, 0, 0.0))  # noqa: NPY002
+        random.setstate((pythons[0], (*keys[1].tolist(), 0), None))
+        yield
+    finally:
+        np.random.set_state(numpys)  # noqa: NPY002
+        random.setstate(pythons)
 
 
 def barely_differ(next_states: Sequence[Hashable]) -> bool:
