@@ -107,6 +107,30 @@ def test_a_baseline_is_returned_only_if_nothing_beats_it():
     assert not beaten.kept_baseline and beaten.gain_interval[0] > 0
 
 
+def test_a_kept_baseline_answers_in_the_problems_actions(tmp_path):
+    def best_is_one(state, action, rng):
+        return 0, float(action == 1)
+
+    options = SMALL | {"horizon": 1}
+    from_text = dm.learn(shop(best_is_one, actions=2), baseline={0: "1"}, **options)
+    assert from_text.kept_baseline and from_text.policy[0, 0] == 1
+    # Of nine actions, only six are tried at the first visit.
+    dm.learn(shop(best_is_one), **options).save(tmp_path / "first")
+    again = dm.learn(shop(best_is_one), baseline=dm.load(tmp_path / "first").policy, **options)
+    assert again.kept_baseline and again.policy[0, 0] == 1
+
+
+def test_runs_that_end_soon_need_no_budget_for_a_discount_near_one():
+    def sell_house(offer, accepts, rng):
+        return (offer, offer, True) if accepts else (rng.random(), -0.125, False)
+
+    problem = dm.Simulator(sell_house, actions=[False, True], start=lambda rng: rng.random())
+    result = dm.learn(problem, discount=0.9999, **SMALL | {"budget": 8000})
+    assert result.status == "completed"
+    assert result.policy[[0.1, 0.9]].tolist() == [False, True]
+    assert result.start_value == pytest.approx(0.625, abs=0.08)
+
+
 def test_a_policy_that_runs_away_is_reported():
     def overloaded(jobs, effort, rng):
         return max(jobs + 1 - (rng.random() < 0.2 * effort), 0), float(jobs)

@@ -101,7 +101,8 @@ def with_functions(found: FittedResult, actions: Any, baseline: Any) -> FittedRe
     if isinstance(policy, FittedPolicy) and actions_of:
         policy = for_problem(policy, actions_of)
     elif isinstance(policy, KeptBaseline) and baseline is not None:
-        policy, given = KeptBaseline(baseline, found.form, actions_of, found.horizon), "baseline"
+        policy = KeptBaseline(baseline, found.form, actions_of, found.horizon, found.actions)
+        given = "baseline"
     else:
         return found
     visits, first = found.visits, slice(_CHECKED_STATES)

@@ -1,5 +1,6 @@
 """What a fitted run arrives at, with rewards to be maximised."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,7 +40,7 @@ class FittedConclusion:
     visited_stages : (states,) array or None
         Their stages, under a horizon.
     actions_of : callable or None
-        None if every state has the same actions.
+        None if every state has the same actions, which are then `actions`.
     side_costs : dict
         In the user's sign.
     """
@@ -55,6 +56,7 @@ class FittedConclusion:
     visited: Floats
     visited_stages: Ints | None = None
     actions_of: ActionsOf | None = None
+    actions: tuple[Hashable, ...] = ()
     side_costs: dict[str, float] = field(default_factory=dict)
     baseline: BaselineComparison | None = None
     calls: int = 0

@@ -149,7 +149,7 @@ class FittedData(ResultData):
         if isinstance(policy, KeptBaseline) and policy.rule is not None:
             policy = policy.rule
         if not (isinstance(policy, FittedPolicy) and _has_stages_of(policy, units.horizon)):
-            policy = KeptBaseline(policy, form, found.actions_of, units.horizon)
+            policy = KeptBaseline(policy, form, found.actions_of, units.horizon, found.actions)
         if isinstance(policy, KeptBaseline) or (comparison and comparison.kept):
             network = None  # It is the value of another policy.
         if network is not None:

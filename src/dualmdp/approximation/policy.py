@@ -13,6 +13,7 @@ from dualmdp.core.errors import InputError, show
 from dualmdp.core.policies import choices
 from dualmdp.core.policy_forms import stages_to_ask
 from dualmdp.core.state_form import StateForm
+from dualmdp.core.written_policy import place_among
 
 ActionsOf = Callable[[Any], Sequence[Hashable]]
 """Gives the feasible actions of a state. A terminal state has none."""
@@ -97,15 +98,22 @@ class KeptBaseline(StateFunction):
     ----------
     rule : callable, mapping or None
         None if it was loaded from a file without its rule.
+    labels : sequence
+        Actions as the problem writes them, for a rule that writes them otherwise, as in text.
     """
 
     _name = "policy"
 
     def __init__(
-        self, rule: Any, form: StateForm, actions_of: ActionsOf | None, horizon: int | None
+        self,
+        rule: Any,
+        form: StateForm,
+        actions_of: ActionsOf | None,
+        horizon: int | None,
+        labels: Sequence[Hashable] = (),
     ) -> None:
         super().__init__(form, horizon)
-        self.rule, self.actions_of = rule, actions_of
+        self.rule, self.actions_of, self.labels = rule, actions_of, labels
         self._is_staged = rule is not None and stages_to_ask(rule, (), horizon)[0] is not None
 
     def __call__(self, *key: Any) -> Any:
@@ -129,9 +137,11 @@ class KeptBaseline(StateFunction):
 
     def _chances(self, state: Any, stage: int | None) -> dict[Any, float]:
         feasible = self.actions_of and _feasible(self.actions_of, state)
-        chances = choices(self.rule, state, stage)
-        for action in chances:
-            if feasible and action not in feasible:
+        labels, chances = feasible or self.labels, {}
+        for action, chance in choices(self.rule, state, stage).items():
+            place = place_among(action, labels)
+            chances[action if place is None else labels[place]] = chance
+            if feasible and place is None:
                 raise InputError(
                     f"the baseline takes {show(action)} in state {show(state)}, whose actions are "
                     f"{show(feasible)}"

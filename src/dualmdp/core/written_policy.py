@@ -1,7 +1,7 @@
 """A policy that was read from a table."""
 
 import unicodedata
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from dualmdp.core.console import encodable
@@ -27,6 +27,17 @@ class WrittenPolicy(dict[Hashable, Any]):
         if isinstance(key, tuple) and len(key) == 2 and key[0] in range(len(self.by_stage)):
             return self.by_stage[key[0]][key[1]]
         raise KeyError(key)
+
+
+def place_among(action: Any, actions: Sequence[Hashable]) -> int | None:
+    """A policy that was read from text knows its actions only by how they print."""
+    if action in actions:
+        return actions.index(action)
+    for text in (str, as_written):
+        for place, candidate in enumerate(actions):
+            if text(candidate) == text(action):
+                return place
+    return None
 
 
 def as_written(label: Hashable) -> str:

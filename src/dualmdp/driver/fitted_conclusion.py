@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from dualmdp.approximation.conclusion import FittedConclusion
+from dualmdp.approximation.policy import for_problem
 from dualmdp.core.stepping import Exhausted
 from dualmdp.driver.options import Kind, Options
 from dualmdp.driver.status import status_of
@@ -32,6 +33,7 @@ def conclude(
     failed = not verdict or bool(verdict.doubt or (verdict.unfamiliar and not keeps_baseline))
     interrupted = stopped is not None and not isinstance(stopped, Exhausted)
     own = _tested_notes(verdict) if verdict else _untested_notes(interrupted, keeps_baseline)
+    baseline = for_problem(baseline, task.stepper.actions_of)
     return FittedConclusion(
         goal=options.goal,
         form=task.form,
@@ -44,6 +46,7 @@ def conclude(
         visited=task.states(visited),
         visited_stages=visited[:, -1].astype(np.int64) if task.objective.horizon else None,
         actions_of=task.stepper.actions_of if task.stepper.per_state else None,
+        actions=() if task.stepper.per_state else tuple(task.stepper.actions),
         side_costs=verdict.side_costs if verdict else {},
         baseline=comparison,
         calls=task.stepper.calls,

@@ -13,7 +13,7 @@ from dualmdp.core.errors import InputError, show
 from dualmdp.core.policies import chances_of, choices, naming_policy, no_such_action
 from dualmdp.core.policy_forms import stages_to_ask
 from dualmdp.core.stepping import States, Stepper, fresh_tickets
-from dualmdp.core.written_policy import as_written
+from dualmdp.core.written_policy import place_among
 
 _REMEMBERED = 1 << 17
 """The states whose actions, or whose row of a table, are kept. They take about 30 MB."""
@@ -92,14 +92,9 @@ class UserRule:
 
     def _checked(self, state: Hashable, action: Any) -> int:
         own = self._actions_of(state) if self._stepper.per_state else self._stepper.actions
-        if action in own:
-            return self._stepper.action_number(own[own.index(action)])
-        # A policy that was read from text knows its actions only by how they print.
-        for text in (str, as_written):
-            for candidate in own:
-                if text(candidate) == text(action):
-                    return self._stepper.action_number(candidate)
-        raise no_such_action(action, state, self._stage, own)
+        if (place := place_among(action, own)) is None:
+            raise no_such_action(action, state, self._stage, own)
+        return self._stepper.action_number(own[place])
 
 
 def as_rule(policy: Any, stepper: Stepper, name: Hashable = None) -> UserRule:
