@@ -84,6 +84,20 @@ def test_numbers_get_a_better_policy_than_text(options):
     assert mean_regret(NUMBERS, **options) < 0.95 * mean_regret(TEXT, **options)
 
 
+def test_of_many_contests_the_close_ones_are_settled():
+    gains = np.sin(np.arange(2000) / 30) / 2
+
+    def step(sites, bets, rng):
+        return sites, bets * (gains[sites] + rng.uniform(-1.7, 1.7, len(sites)))
+
+    def lost(labels):
+        simulator = dm.Simulator.batched(step, states=labels, actions=2)
+        result = dm.learn(simulator, discount=0.5, budget=128_000, guarantee=None, seed=0)
+        return (np.maximum(gains, 0) - result.policy.matrix.indices % 2 * gains).mean()
+
+    assert lost(range(2000)) < 0.7 * lost([f"site {number}" for number in range(2000)])
+
+
 def test_tuples_do_too():
     grid = [(row, column / 4) for row in range(5) for column in range(8)]
     gains = np.array([0.15 * (row - 2) + 0.5 * (column - 0.875) for row, column in grid])

@@ -104,7 +104,9 @@ def _contests(
     if not len(rivals):
         return rivals, advantage[rivals]
     if len(rivals) > _MOST_CONTESTS:
-        stake = estimate.visits()[state[rivals]] * error[rivals]
+        # A rival that is far behind cannot win, however large its error.
+        closeness = np.exp(-((advantage[rivals] / error[rivals]) ** 2) / 2)
+        stake = estimate.visits()[state[rivals]] * error[rivals] * closeness
         rivals = rivals[np.argsort(-stake, kind="stable")[:_MOST_CONTESTS]]
 
     near = _nearest(places, state[rivals] % len(places))
@@ -126,7 +128,7 @@ def _contests(
 
     own = np.sqrt(variance[:, :1])
     weights = known / np.sqrt(np.maximum(variance / own**2, _LEAST_VARIANCE))
-    distances = np.linalg.norm(places[near][:, :, None] - places[near][:, None], axis=-1)
+    distances = np.array([np.linalg.norm(at[:, None] - at, axis=-1) for at in places[near]])
     shift = shifts(gaps / own, weights, distances, factors).clip(-_LARGEST_SHIFT, _LARGEST_SHIFT)
     shift[known.sum(axis=1) < _FEWEST_STATES] = 0.0
     return rivals, advantage[rivals] + shift * (own * unit)[:, 0]
