@@ -157,6 +157,12 @@ def test_a_drift_that_the_race_finds_is_mended(monkeypatch):
     assert (result.status, result.start_value) == ("completed", 2.0)
 
 
+def test_a_cycle_that_gains_for_ever_is_followed_and_reported():
+    problem = dm.Simulator(lambda state, go, rng: (state, 1.0, not go), actions=2, start=0)
+    result = dm.learn(problem, discount=1, **SMALL)
+    assert (result.policy[0], result.status) == (1, "insufficient_data")
+
+
 def failing_at(call, error, monkeypatch):
     step = SourceStepper.step
 

@@ -23,12 +23,15 @@ from dualmdp.methods.fitted import plan, trials
 from dualmdp.methods.fitted.rounds import Learning, Round
 from dualmdp.methods.fitted.samples import Samples
 from dualmdp.methods.fitted.task import Task
+from dualmdp.methods.fitted.value_fit import is_about_survival
 from dualmdp.methods.fitted.walks import Scores, random_scores
 
 _PILOT_WALKERS, _PILOT_STEPS = 16, 8
 
-_RACED = 1, 2, 4, 7
+_RACED: tuple[int, ...] = (1, 2, 4, 7)
 """The policies in the race, counted back from the last."""
+_RACED_IN_SHORT_RUNS = (1, 2, 3, 4, 5, 6, 7)
+"""Without noise, a few runs to an ending tell policies apart, so more can take part."""
 
 _LAST = plan.ROUNDS + plan.POLISHES
 
@@ -175,8 +178,10 @@ class Fitted:
     def _race(self, calls: int, test: int, rng: np.random.Generator) -> None:
         assert self.learning
         policies, position = self.learning.policies, self.position
-        raced = [len(policies) - back for back in _RACED if back <= len(policies)]
-        raced = raced[: max(calls, 0) // self._least_trial]
+        samples, backs = self.learning.samples, _RACED[: max(calls, 0) // self._least_trial]
+        if len(backs) > 1 and not position.is_random and _runs_are_short(samples, self.task):
+            backs = _RACED_IN_SHORT_RUNS
+        raced = [len(policies) - back for back in backs if back <= len(policies)]
         if len(raced) < 2:
             position.winner = len(policies) - 1
             return
@@ -235,3 +240,8 @@ class Fitted:
         if len(introducers) and not task.positional:
             task.feasible(introducers)
         task.introducers, task.longest_list = introducers, int(stored["longest list"])
+
+
+def _runs_are_short(samples: Samples, task: Task) -> bool:
+    ends = bool(samples.early_endings(task.objective.horizon).any())
+    return ends and not is_about_survival(samples)

@@ -206,6 +206,7 @@ class Round:
         losses -= losses.min(axis=1, keepdims=True)
         if preferences is not None and self._number < plan.ROUNDS:
             self._measure_disagreement(losses, preferences)
+        decay = _LEAST_DECAY + _DECAY_PER_DISAGREEMENT * learning.disagreement
         policy = fit_policy(
             learning.policies[-1] if learning.policies else None,
             samples,
@@ -213,7 +214,7 @@ class Round:
             order_terms(task.labels[: losses.shape[1]]),
             task.objective.horizon,
             plan.adam_steps(self._number, len(samples)),
-            _LEAST_DECAY + _DECAY_PER_DISAGREEMENT * learning.disagreement,
+            decay if self._design.draws > 1 else 0.0,
             rng,
         )
         learning.policies.append(policy)
@@ -236,7 +237,7 @@ class Round:
 
     def _shows_no_goal(self) -> bool:
         samples, objective = self._samples, self._task.objective
-        telling = samples.ending & (objective.horizon is None)
+        telling = samples.early_endings(objective.horizon)
         if not objective.total:
             telling = telling | ~np.isclose(samples.reward, np.median(samples.reward), 1e-12, 0)
         return bool(telling.sum() < min(_TELLING_PAIRS, len(telling) / 50))

@@ -112,6 +112,12 @@ class Samples:
         usual = np.median(going_on) if len(going_on) else -np.inf
         return bool(ends.max(initial=-np.inf) * (1 - discount) > usual)
 
+    def early_endings(self, horizon: int | None) -> Bools:
+        """For each pair, whether a call ended the run before a horizon did."""
+        if horizon is None:
+            return self.ending
+        return np.asarray(self.ending & (self.points[self.pair_states(), -1] < horizon - 1))
+
     def box(self) -> tuple[Floats, Floats]:
         """The least and the most of each input in the stored states."""
         return self.points.min(axis=0), self.points.max(axis=0)

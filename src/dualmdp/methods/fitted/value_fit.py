@@ -1,8 +1,8 @@
 """The value function: damped Newton steps on the projected Bellman equation.
 
-The value is V(s) = level × base(s) + gain × h(s), where h is a network. The base is 1, or under a
-horizon the discounted number of stages left. Under the average, the level is the reward per unit of
-time and h is the bias. So in every case a pair's Bellman residual is
+The value is V(s) = level × base(s) + gain × h(s), where h is a network. The base is 1, or the
+discounted number of stages left if runs last to a horizon. Under the average, the level is the
+reward per unit of time and h is the bias. So in every case a pair's Bellman residual is
 
     e = reward − level × charge + gain × (Σ carry × h(s') − h(s)),
 
@@ -36,6 +36,10 @@ from dualmdp.methods.fitted.samples import Samples
 _PRIOR = 1.0
 """The precision of a normal prior on each parameter, about its first value."""
 _FIRST_DAMPING, _LEAST_DAMPING = 1e-3, 1e-7
+_LEAST_GAIN = 0.05
+"""Beside the rewards less the level. With a smaller one, residuals could overflow the network."""
+_LONGEST_STEP = 10.0
+"""In any parameter. A longer one comes of a singular matrix, even if no residual shows it."""
 _TRIES = 8
 _CHUNK = 4096
 """Next states whose gradients are taken at once."""
@@ -64,12 +68,16 @@ class Stride(NamedTuple):
 
 @dataclass
 class ValueFit:
-    """The value as it stands, and what its next fit starts from."""
+    """The value as it stands, and what its next fit starts from.
+
+    `by_stage` says that the base is the number of stages left.
+    """
 
     network: Network
     anchor: Floats
     varying: Bools
     level: float
+    by_stage: bool
     damping: float = _FIRST_DAMPING
 
     @classmethod
@@ -79,21 +87,23 @@ class ValueFit:
         """A nearly flat value, on the scale of the rewards."""
         inputs = value_inputs(samples.points, samples.weights(), objective.horizon)
         parameters = initial_parameters(len(inputs["columns"]), width, 1, 1.0, rng)
-        charge = _charges(samples, objective)
-        by_reward = objective.horizon or _is_endless(samples, objective)
+        by_stage = bool(objective.horizon) and not samples.early_endings(objective.horizon).any()
+        charge = _charges(samples, objective, by_stage)
+        by_reward = by_stage or _is_endless(samples, objective)
         level = samples.reward.sum() / charge.sum() if by_reward and charge.any() else 0.0
         net = samples.reward - level * charge
         gain = 3 * net.std() + np.abs(net.mean())
         if gain <= 1e-12 * np.abs(samples.reward).max():
             gain = np.abs(samples.reward).max() or 1.0
         network = Network(parameters, width, 1, gain=float(gain), **inputs)
-        return cls(network, parameters.copy(), np.ptp(samples.points, axis=0) > 0, float(level))
+        varying = np.ptp(samples.points, axis=0) > 0
+        return cls(network, parameters.copy(), varying, float(level), by_stage)
 
     def function(self, objective: Objective) -> Network:
         """V itself, or the bias under the average."""
-        if objective.horizon:
+        if objective.horizon and self.by_stage:
             stages = np.arange(objective.horizon + 1)
-            return replace(self.network, offset=self.level * _base(stages, objective))
+            return replace(self.network, offset=self.level * _base(stages, objective, True))
         return replace(self.network, offset=0.0 if objective.average else self.level)
 
     def rescale(self, samples: Samples, horizon: int | None) -> None:
@@ -120,6 +130,7 @@ class ValueFit:
             checked(stored["anchor"], np.float32, network.parameters.shape),
             checked(stored["varying"], bool, (-1,)),
             float(stored["level"]),
+            bool(stored["by_stage"]),
             float(stored["damping"]),
         )
 
@@ -128,7 +139,7 @@ def _is_endless(samples: Samples, objective: Objective) -> bool:
     return (objective.average or objective.discounted) and not samples.ending.any()
 
 
-def _is_about_survival(samples: Samples) -> bool:
+def is_about_survival(samples: Samples) -> bool:
     """Whether a step without noise always pays the same, and an ending no more."""
     going_on, ends = samples.reward[~samples.ending], samples.reward[samples.ending]
     if samples.draws.max() > 1 or not (len(going_on) and len(ends)) or np.ptp(going_on):
@@ -136,19 +147,20 @@ def _is_about_survival(samples: Samples) -> bool:
     return bool(going_on[0] >= max(ends.max(), 0.0))
 
 
-def _base(stages: Floats | Ints, objective: Objective) -> Floats:
-    if objective.horizon is None:
+def _base(stages: Floats | Ints, objective: Objective, by_stage: bool) -> Floats:
+    if not (objective.horizon and by_stage):
         return np.ones(len(stages))
     left, discount = objective.horizon - stages, objective.discount
     return left + 0.0 if discount == 1 else (1 - discount**left) / (1 - discount)
 
 
-def _charges(samples: Samples, objective: Objective) -> Floats:
+def _charges(samples: Samples, objective: Objective, by_stage: bool) -> Floats:
     if objective.average:
         return samples.duration
     stages = samples.points[samples.pair_states(), -1]
     carried: Floats = samples.transitions().sum(axis=1)
-    charge = _base(stages, objective) - carried * _base(stages + 1, objective)
+    now, then = (_base(each, objective, by_stage) for each in (stages, stages + 1))
+    charge = now - carried * then
     return np.where(np.abs(charge) < 1e-12, 0.0, charge)
 
 
@@ -172,8 +184,9 @@ class Bellman:
         self._next_x = fit.network.scaled(samples.origin + samples.successors)
         self._weights = samples.weights()
         self._luck = LuckFilter(luck_features, self._weights)
-        self._transitions, self._charge = samples.transitions(), _charges(samples, objective)
-        self._base = _base(samples.points[:, -1], objective)
+        self._transitions = samples.transitions()
+        self._charge = _charges(samples, objective, fit.by_stage)
+        self._base = _base(samples.points[:, -1], objective, fit.by_stage)
         self._endless = _is_endless(samples, objective)
         self._most_value = self._bound_on_value()
         self._evaluate()
@@ -212,7 +225,7 @@ class Bellman:
 
     def _policy(self, preferences: Floats | None) -> Sparse:
         """(states, pairs) matrix of probabilities."""
-        chances = [1 - _SLIP, _SLIP] if _is_about_survival(self._samples) else [1.0]
+        chances = [1 - _SLIP, _SLIP] if is_about_survival(self._samples) else [1.0]
         taken = self._rivals(preferences)[:, : len(chances)]
         starts = len(chances) * np.arange(len(taken) + 1)
         return sparse(starts, taken.ravel(), np.tile(chances, len(taken)), len(self._returns))
@@ -243,8 +256,10 @@ class Bellman:
             factors = scipy.linalg.lu_factor(matrix, check_finite=False)
             change = scipy.linalg.lu_solve(factors, target, check_finite=False)
             step = change[:-1].astype(np.float32)
-            half, full = (system.differences(parameters + share * step) for share in (0.5, 1.0))
-            bend = self._spread(2 * (full - 2 * half + before)) / size / stride.bend
+            bend = np.inf
+            if np.abs(step).max() < _LONGEST_STEP:
+                half, full = (system.differences(parameters + share * step) for share in (0.5, 1.0))
+                bend = self._spread(2 * (full - 2 * half + before)) / size / stride.bend
             if bend < 4:
                 share = 1.0 if bend < 1 else 0.5
                 fit.network = replace(fit.network, parameters=parameters + share * step)
@@ -275,10 +290,12 @@ class Bellman:
         """Keep the network's outputs near a mean of 0 and a spread of 1, with the same value."""
         fit, network = self._fit, self._fit.network
         h = _h(network, network.parameters, self._x)
-        mean = 0.0 if self._objective.horizon else float(self._weights @ h)
+        mean = 0.0 if fit.by_stage else float(self._weights @ h)
         spread = max(self._spread(h), 0.7)  # It shrinks slowly, as a flat value has no scale.
-        if network.gain * spread < 1e-9 * np.abs(self._samples.reward).mean() + 1e-100:
-            spread = 1.0
+        rewards = np.abs(self._samples.reward - fit.level * self._charge).mean()
+        rounding = 1e-9 * np.abs(self._samples.reward).mean() + 1e-100
+        if network.gain < _LEAST_GAIN * rewards + rounding:
+            spread = max(spread, 1.0)
         net = layers(parameters := network.parameters.copy(), network.inputs, network.width, 1)
         net.last_bias[:] -= mean
         for layer in net.last, net.skip, net.last_bias:
@@ -290,7 +307,7 @@ class Bellman:
     def _bound_on_value(self) -> float:
         """V ≤ B holds if every pair has reward + (1 − charge) B ≤ B."""
         reward, free = self._samples.reward, self._charge <= 0
-        if self._objective.average or self._objective.horizon or free.all():
+        if self._objective.average or self._fit.by_stage or free.all():
             return np.inf
         if (reward[free] > 0).any():
             return np.inf
