@@ -171,7 +171,7 @@ def walk_length(number: int, calls: int, objective: Objective) -> int:
     """Walks grow longer as the policy improves, so that they reach where it settles."""
     if objective.horizon:
         return min(objective.horizon, calls)
-    return max(min(int(40 * 1.5**number), calls // 8), 1)
+    return max(min(int(40 * 1.5**number), calls // 16), 1)
 
 
 def newton_steps(style: Style, states: int) -> int:
