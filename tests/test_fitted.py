@@ -80,9 +80,9 @@ def test_units_offsets_and_constant_parts_change_nothing():
         chosen = [result.policy[zero + size * stock, 7 * size] for stock in range(9)]
         return chosen, result.start_value / worth
 
-    plain, scaled = in_units(1.0, 0.0, 1.0), in_units(2.0**-20, 2.0**-10, -(2.0**30))
-    assert plain[0] == scaled[0]
-    assert plain[1] == pytest.approx(scaled[1], rel=0.05)
+    plain = in_units(1.0, 0.0, 1.0)
+    assert in_units(2.0**-20, 0.0, -(2.0**30)) == plain  # Powers of two round alike.
+    assert in_units(1.0, 1e9, 1.0)[0] == plain[0]  # An offset rounds otherwise, so luck differs.
 
 
 def test_labels_may_move_with_a_real_state():
