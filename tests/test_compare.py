@@ -88,6 +88,15 @@ def test_a_long_memory_gets_few_and_long_runs():
     assert found.runs == 3 and -40 < low < 0 < high < 40
 
 
+def test_a_class_that_only_another_policy_entered_is_allowed_for():
+    def step(kind, action, rng):
+        return kind or (2 if action and rng.random() < 0.3 else 1), kind + 0.01 * rng.normal()
+
+    forked = dm.Simulator(step, actions=2, start=0)
+    found = dm.compare(always(0, 1), forked, average=True, budget=16_000, seed=0)
+    assert 1.05 < found["0"].value_interval[1] < 2
+
+
 def test_a_few_runs_may_outlast_their_share():
     line = dm.Simulator(
         lambda left, a, rng: (left - 1, 1.0), actions=1, start={20: 0.9, 150: 0.1}, terminal=0

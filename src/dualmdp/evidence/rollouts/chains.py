@@ -230,14 +230,19 @@ class Chains(Runs):
         scale = max(step, *(np.ptp(own) / len(own) for own in each))
         stretch = max(map(settling.stretch_for, each))
         totals = whole = means.mean(axis=0)
-        if self._can_be_cut([means, *each]):
+        gap = 0.0
+        if self._runs >= LEAST_RUNS and any(map(settling.settle_apart, self._all_means())):
+            if not settling.settle_apart(means):  # These runs may have missed a class.
+                every = [self._means(payoff, i).mean(axis=0) for i in range(len(self._rules))]
+                gap = float(np.ptp(every, axis=1).max())
+        elif self._can_be_cut([means, *each]):
             memory = max(0.0, *(settling.correlation(x, pooled=True) for x in (means, *each)))
             totals = settling.segment_means(means, min(memory, _LONG_MEMORY))
         cuts = len(totals) // len(whole)
         return Sample(
             totals,
             pair(bias),
-            pair(cuts * reach / time),
+            pair(cuts * reach / time + gap),
             float(cuts * scale),
             stretch,
             whole if len(whole) >= LEAST_RUNS else None,
@@ -247,10 +252,8 @@ class Chains(Runs):
         """Whether the segments of a run are about as independent as those of different runs."""
         if self.steps < LEAST_STEPS or not (self.is_random or np.ptp(every[0], axis=1).any()):
             return False
-        return self._runs < LEAST_RUNS or not any(
-            settling.settle_apart(x) or settling.correlation(x, pooled=True) > MOST_CORRELATION
-            for x in every
-        )
+        memory = max(settling.correlation(means, pooled=True) for means in every)
+        return self._runs < LEAST_RUNS or memory <= MOST_CORRELATION
 
     def _doubt(self, policy: int, payoff: Payoff) -> str | None:
         if self.steps < LEAST_STEPS:
