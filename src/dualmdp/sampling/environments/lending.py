@@ -94,9 +94,8 @@ class LentRandom(FedRandom):
         given = np.array([] if weights is None else list(weights), float)
         is_usual = cum_weights is None and len(given) == len(population) and (given >= 0).all()
         if not (is_usual and 0 < given.sum() < np.inf):
-            return super().choices(
-                population, given if len(given) else weights, cum_weights=cum_weights, k=k
-            )
+            listed = given.tolist() or weights
+            return super().choices(population, listed, cum_weights=cum_weights, k=k)
         chances = given / given.sum()
         return [population[self.rng.choice(len(chances), p=chances)] for _ in range(k)]
 

@@ -45,7 +45,7 @@ def rare_tickets() -> list[int]:
         for chances in (uniforms, 1 - uniforms):
             tail = np.flatnonzero(chances < 2 * ranks[-1] / len(tickets))
             found += tickets[tail[chances[tail].argsort()[ranks]]].tolist()
-    return np.random.default_rng(0).permutation(found).tolist()
+    return list(map(int, np.random.default_rng(0).permutation(found)))
 
 
 class Luck:
