@@ -131,6 +131,17 @@ def test_runs_that_end_soon_need_no_budget_for_a_discount_near_one():
     assert result.start_value == pytest.approx(0.625, abs=0.08)
 
 
+def test_far_states_with_steep_costs_do_not_swamp_the_fit():
+    def push(state, force, rng):
+        place, speed = state
+        after = place + 0.3 * speed, speed + 0.3 * force + 0.1 * rng.normal()
+        return after, place**2 + speed**2 + 0.1 * force**2
+
+    mass = dm.Simulator(push, actions=np.linspace(-3, 3, 13), start=(0.0, 0.0), minimize=True)
+    result = dm.learn(mass, discount=0.95, **SMALL | {"budget": 30_000})
+    assert result.start_value < 1  # Riccati's equation gives 0.46 if any force is allowed.
+
+
 def test_a_policy_that_runs_away_is_reported():
     def overloaded(jobs, effort, rng):
         return max(jobs + 1 - (rng.random() < 0.2 * effort), 0), float(jobs)

@@ -19,7 +19,7 @@ from dualmdp.core.snapshot import Snapshot, checked
 from dualmdp.core.solution import Round as Milestone
 from dualmdp.core.stepping import fresh_tickets
 from dualmdp.evidence.rollouts import least_calls
-from dualmdp.methods.fitted import plan, trials
+from dualmdp.methods.fitted import far_costs, plan, trials
 from dualmdp.methods.fitted.rounds import Learning, Round
 from dualmdp.methods.fitted.samples import Samples
 from dualmdp.methods.fitted.task import Task
@@ -117,7 +117,10 @@ class Fitted:
             points = np.where(outcomes.ended[:, None], path[0], outcomes.points)
         task.settle_labels(np.concatenate(path))
         self.learning = Learning(Samples.empty(path[0][0]), points[:0])
-        return np.column_stack([np.concatenate(path), np.concatenate(rewards)])
+        passed, paid = np.concatenate(path), np.concatenate(rewards)
+        early = far_costs.EARLY_STEPS * _PILOT_WALKERS
+        self._early = np.column_stack([task.states(passed), paid])[:early]
+        return np.column_stack([passed, paid])
 
     def advance(self, total: int, hurry: bool = False) -> None:
         """Make the next phase of a run of `total` calls. In a `hurry`, go on to the final test."""
@@ -168,8 +171,11 @@ class Fitted:
             round_.explore(int(calls))
         else:
             round_.top_up(int(calls))
-        round_.fit(width)
         assert self.learning
+        self.learning.samples.has_steep_costs |= far_costs.are_steep(
+            self.learning.samples, self._early
+        )
+        round_.fit(width)
         position, disagreement = self.position, self.learning.disagreement
         position.doublings = plan.doublings_after(number, position.doublings, disagreement)
         position.round += 1

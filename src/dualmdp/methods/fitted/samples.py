@@ -21,6 +21,8 @@ _RECENT = 4
 _FAR, _FAR_WITHOUT_NOISE = 1.5, 5.0
 """Standard deviations from those at which a state's weight is halved. Tuned on criss-cross, where
 noise grows with distance, and on MountainCar."""
+_COSTLY = 10.0
+"""The same for a steep cost, in lower quartiles of the costs. Tuned on linear plants."""
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Samples:
     successor: Ints
     carry: Floats
     successors: Floats
+    has_steep_costs = False  # The method sets it: see `far_costs.py`.
 
     @classmethod
     def empty(cls, origin: Floats) -> Self:
@@ -95,7 +98,15 @@ class Samples:
         distance = (((self.points - centre) / scale) ** 2).max(axis=1)
         weights *= self.draws**0.5
         weights /= 1 + distance / (_FAR if self.draws.max() > 1 else _FAR_WITHOUT_NOISE) ** 2
+        if self.has_steep_costs:
+            costs = (best := self.best_rewards()).max() - best
+            weights /= 1 + (costs / (_COSTLY * np.quantile(costs[costs > 0], 0.25))) ** 2
         return np.asarray(weights / weights.sum())
+
+    def best_rewards(self) -> Floats:
+        """Of each state's actions that were tried."""
+        rewards = self.reward[np.maximum(self.pair, 0)]
+        return np.asarray(np.where(self.pair >= 0, rewards, -np.inf).max(axis=1))
 
     def transitions(self) -> Sparse:
         return sparse(offsets(self.entries), self.successor, self.carry, len(self.successors))
@@ -179,5 +190,6 @@ class Samples:
             model = getattr(like, field.name)
             arrays[field.name] = checked(stored[field.name], model.dtype, (-1,) * model.ndim)
         samples = cls(**arrays)
+        samples.has_steep_costs = bool(stored.get("has_steep_costs"))
         samples.transitions().check_format()
         return samples
