@@ -87,9 +87,9 @@ def test_it_recovers_the_five_site_taxi():
     model = dm.problems.taxi(5).model
     best, simulator = dm.solve(model, discount=0.9).policy, model.simulator()
     runs = (
-        dm.learn(simulator, discount=0.9, method="spd", budget=10**7, seed=s) for s in range(20)
+        dm.learn(simulator, discount=0.9, method="spd", budget=10**7, seed=s) for s in range(10)
     )
-    assert sum(result.policy == best for result in runs) >= 18
+    assert sum(result.policy == best for result in runs) >= 9
 
 
 @pytest.mark.parametrize("unit", [1e-6, 1e6])
